@@ -1,0 +1,4 @@
+# Prunes the trained model to 70% of its MACs.
+_base_ = "rtad_prune90_ap10k.py"
+
+custom_hooks = [dict(_base_.custom_hooks[0], keep=0.7)]

@@ -1,0 +1,1 @@
+"""Argument parsing and messages. Heavy imports wait until a command runs."""

@@ -1,0 +1,38 @@
+"""Runs a command, and turns the failures that users can mend into one sentence."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from mmrtad.cli import commands
+from mmrtad.cli.parser import build_parser
+from mmrtad.errors import InputError, TrainingDivergedError
+
+_STACK = ("torch", "torchvision", "mmengine", "mmcv", "mmdet", "cv2")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = build_parser().parse_args(argv)
+    try:
+        getattr(commands, f"run_{args.command}")(args)
+    except InputError as error:
+        _stop(str(error))
+    except TrainingDivergedError as error:
+        _stop(str(error), status=1)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        _stop(f"{error.filename}: {error.strerror}.")
+    except ImportError as error:
+        if "libGL" in str(error) or "libgthread" in str(error) or "libglib" in str(error):
+            _stop("OpenCV lacks a system library; run: apt install libgl1 libglib2.0-0")
+        if error.name not in _STACK:
+            raise
+        _stop(f'This command needs {error.name}; in the mmrtad folder run: pip install ".[full]"')
+    except KeyboardInterrupt:
+        _stop("Interrupted.", status=130)
+
+
+def _stop(message: str, status: int = 2) -> NoReturn:
+    print(f"mmrtad: {message}", file=sys.stderr)
+    sys.exit(status)

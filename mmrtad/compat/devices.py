@@ -1,0 +1,62 @@
+"""What the processor can do, and how to make MMEngine use the one asked for."""
+
+import ctypes
+import os
+import platform
+
+import mmengine.device.utils
+import torch
+import torch.distributed
+
+from mmrtad.errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def select_device(name: str = "auto") -> torch.device:
+    """Make `auto`, `cpu`, `cuda`, `cuda:N` or `mps` the device of every Runner built later."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"The device {name!r} is not available; try cpu or cuda.") from error
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+    mmengine.device.utils.DEVICE = device.type
+    return device
+
+
+def start_ranks(launcher: str, device: torch.device) -> None:
+    """Join the other ranks. MMEngine's own start-up assumes a GPU."""
+    if launcher == "none" or torch.distributed.is_initialized():
+        return
+    if device.type == "cpu" and launcher == "pytorch":
+        torch.distributed.init_process_group("gloo")
+    else:
+        mmengine.dist.init_dist(launcher)
+
+
+def started_by_torchrun() -> bool:
+    return int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    # Older torch cannot tell, and emulated bf16 is several times slower than fp32.
+    probe = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    return device.type == "cpu" and probe()
+
+
+def has_fused_adamw(device: torch.device) -> bool:
+    return device.type == "cuda" or (device.type == "cpu" and torch.__version__ >= "2.4")
+
+
+def reuse_freed_memory() -> None:
+    """Stop glibc from returning every activation to the kernel and faulting it back in."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,0 +1,35 @@
+"""A stand-in for mmcv's compiled extension, without which `mmdet.models` does not import."""
+
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
+from typing import NoReturn
+
+import torchvision
+from torch import Tensor
+
+EXTENSION = "mmcv._ext"
+
+
+def supply_missing_ops() -> None:
+    if find_spec(EXTENSION) is None:
+        module = module_from_spec(ModuleSpec(EXTENSION, loader=None))
+        vars(module).update(nms=_nms, __getattr__=_missing_op)
+        sys.modules[EXTENSION] = module
+
+
+def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+    boxes = boxes.float()
+    corners = boxes + boxes.new_tensor([0, 0, offset, offset])
+    return torchvision.ops.nms(corners, scores.float(), iou_threshold)
+
+
+def _missing_op(name: str) -> Callable[..., NoReturn]:
+    if name.startswith("__"):
+        raise AttributeError(name)
+
+    def refuse(*args: object, **kwargs: object) -> NoReturn:
+        raise NotImplementedError(f"The op {name} needs an mmcv with compiled ops, not mmcv-lite.")
+
+    return refuse

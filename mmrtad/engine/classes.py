@@ -1,0 +1,81 @@
+"""Keeps the classes of the data, the config and the loaded weights in agreement."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mmdet.registry import HOOKS
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from torch import Tensor
+
+from mmrtad.data.metric import LabelMetric, class_positions
+from mmrtad.errors import InputError
+from mmrtad.models.detector import PrunableDetector
+from mmrtad.pruning.hook import unwrapped_model
+
+
+def fit_head_to_data(model: Any, classes: Sequence[str]) -> None:
+    if isinstance(model, PrunableDetector) and model.stated_classes is None:
+        model.set_class_count(len(classes))
+    elif hasattr(model, "bbox_head") and model.bbox_head.num_classes != len(classes):
+        raise InputError(
+            f"The config says num_classes={model.bbox_head.num_classes}, but the data has"
+            f" {len(classes)} classes, {list(classes)}; with model.bbox_head.num_classes=None"
+            " the count comes from the data."
+        )
+
+
+def label_metrics(loop: Any) -> list[LabelMetric]:
+    metrics = loop.evaluator.metrics if loop is not None else ()
+    return [metric for metric in metrics if isinstance(metric, LabelMetric)]
+
+
+@HOOKS.register_module()
+class ClassNamesHook(Hook):
+    """Matches a loaded checkpoint's classes to the data's, by name."""
+
+    priority = "HIGH"
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        saved = checkpoint.get("meta", {}).get("dataset_meta", {}).get("classes")
+        if runner._train_loop is None or isinstance(runner._train_loop, dict):  # only evaluating
+            for loop in (runner._val_loop, runner._test_loop):
+                for metric in () if isinstance(loop, dict) else label_metrics(loop):
+                    _score_by_name(metric, saved)
+            return
+        classes = runner.train_dataloader.dataset.metainfo["classes"]
+        if saved is not None and tuple(saved) == tuple(classes):
+            return
+        if runner._resume:
+            raise InputError(
+                f"The run to resume has the classes {saved}, but the data has {classes}."
+            )
+        state = checkpoint.get("state_dict", checkpoint)
+        state.update(_new_predictors(unwrapped_model(runner), state, saved or (), classes))
+        runner.logger.warning(
+            f"The weights are for the classes {saved}, and the data has {classes}:"
+            " all but the class predictors were loaded."
+        )
+
+
+def _score_by_name(metric: LabelMetric, names: Sequence[str] | None) -> None:
+    classes = metric.dataset_meta["classes"]
+    if names is not None and class_positions(names, classes).min() >= len(classes):
+        raise InputError(f"The model finds {list(names)}, but the data has {list(classes)}.")
+    metric.model_classes = names
+
+
+def _new_predictors(
+    model: PrunableDetector, state: dict, saved: Sequence[str], classes: Sequence[str]
+) -> dict[str, Tensor]:
+    """Freshly initialised class predictors. A class of the same name keeps its row."""
+    own, predictors = model.state_dict(), {}
+    for key, rows in model.class_predictors().items():
+        if key in state:
+            fresh = own[key][:, : state[key].shape[1]] if own[key].ndim > 1 else own[key]
+            predictors[key] = fresh = fresh.cpu().clone()
+            if rows == (1, 1) and fresh.shape[1:] == state[key].shape[1:]:
+                for row, position in enumerate(class_positions(classes, saved)):
+                    if position < len(saved):
+                        fresh[row] = state[key][position]
+    return predictors

@@ -1,0 +1,100 @@
+"""The training loop: MMEngine's, without waiting for the device or for the next batch."""
+
+import math
+import random
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from mmdet.registry import LOOPS
+from mmengine.dist import all_reduce
+from mmengine.runner import EpochBasedTrainLoop, Runner
+from torch import Tensor
+
+from mmrtad.compat.devices import reuse_freed_memory
+from mmrtad.data.cache import CachedLabelDataset
+from mmrtad.engine.classes import fit_head_to_data
+from mmrtad.engine.schedule import FlatCosineLR
+from mmrtad.errors import TrainingDivergedError
+from mmrtad.pruning.hook import unwrapped_model
+
+_BATCHES_AHEAD = 2
+
+
+@LOOPS.register_module()
+class RTADTrainLoop(EpochBasedTrainLoop):
+    """Takes the class count from the data, and stops on a loss that is not finite.
+
+    Args:
+        read_every: On a GPU, the steps between copies of the losses to the host. Hooks see
+            the mean of the latest such run of steps.
+    """
+
+    def __init__(
+        self, runner: Runner, dataloader: Any, read_every: int = 10, **options: Any
+    ) -> None:
+        super().__init__(runner, dataloader, **options)
+        model = unwrapped_model(runner)
+        fit_head_to_data(model, self.dataloader.dataset.metainfo["classes"])
+        on_cpu = next(model.parameters()).device.type == "cpu"
+        if on_cpu:
+            reuse_freed_memory()
+        self.read_every = 1 if on_cpu else read_every
+        self._unread: list[Tensor] = []
+        self._losses: dict[str, float] = {}
+
+    def run(self) -> torch.nn.Module:
+        self._iter = self._epoch * len(self.dataloader)  # the batch size may be new on resuming
+        for scheduler in self.runner.param_schedulers or ():
+            if isinstance(scheduler, FlatCosineLR):
+                scheduler.seek(self._iter)
+        return super().run()
+
+    def run_epoch(self) -> None:
+        # Seeded by epoch, so that a resumed run repeats an unbroken one.
+        entropy = np.random.SeedSequence([self.runner.seed, self._epoch, self.runner.rank])
+        seed = int(entropy.generate_state(1)[0])
+        for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+            set_seed(seed)
+        self.runner.call_hook("before_train_epoch")
+        self.runner.model.train()
+        # Stock pipelines draw random numbers, so a thread would make runs irreproducible.
+        is_cached = isinstance(self.dataloader.dataset, CachedLabelDataset)
+        for index, batch in enumerate(
+            _read_ahead(self.dataloader) if is_cached else self.dataloader
+        ):
+            self.run_iter(index, batch)
+        self.runner.call_hook("after_train_epoch")
+        self._epoch += 1
+
+    def run_iter(self, idx: int, data_batch: Any) -> None:
+        self.runner.call_hook("before_train_iter", batch_idx=idx, data_batch=data_batch)
+        losses = self.runner.model.train_step(data_batch, optim_wrapper=self.runner.optim_wrapper)
+        self._unread.append(torch.stack([loss.detach().float() for loss in losses.values()]))
+        if idx % self.read_every == 0 or idx + 1 == len(self.dataloader):
+            self._losses = dict(zip(losses, self._read_losses(), strict=True))
+        self.runner.call_hook(
+            "after_train_iter", batch_idx=idx, data_batch=data_batch, outputs=dict(self._losses)
+        )
+        self._iter += 1
+
+    def _read_losses(self) -> list[float]:
+        means = torch.stack(self._unread).mean(dim=0)
+        self._unread.clear()
+        all_reduce(means, "mean")
+        values = means.tolist()
+        if not all(map(math.isfinite, values)):
+            raise TrainingDivergedError(self._epoch + 1, self.runner.work_dir)
+        return values
+
+
+def _read_ahead(loader: Iterable) -> Iterator:
+    batches = iter(loader)
+    with ThreadPoolExecutor(1) as reader:
+        coming = deque(reader.submit(next, batches, None) for _ in range(_BATCHES_AHEAD))
+        while (batch := coming.popleft().result()) is not None:
+            coming.append(reader.submit(next, batches, None))
+            yield batch

@@ -1,0 +1,104 @@
+"""A run's record of loss, speed and AP, and its progress bar."""
+
+import sys
+import time
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from mmdet.registry import HOOKS
+from mmengine.dist import is_main_process
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from tqdm import tqdm
+
+from mmrtad.files import write_json
+
+HISTORY_FILE = "history.json"
+
+
+@HOOKS.register_module()
+class HistoryHook(Hook):
+    """Writes one entry for each epoch to `history.json`, last of all a finished run's files."""
+
+    priority = "LOWEST"
+
+    def __init__(self) -> None:
+        self.epochs: list[dict] = []
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        if runner._resume:
+            self.epochs = checkpoint.get("history", [])
+
+    def before_train_epoch(self, runner: Runner) -> None:
+        self._losses: list[float] = []
+        self._start = time.perf_counter()
+
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        self._losses.append(float(outputs["loss"]))
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        entry = {
+            "epoch": runner.epoch + 1,
+            "loss": fmean(self._losses),
+            "images": len(runner.train_dataloader.dataset),
+            "seconds": time.perf_counter() - self._start,
+        }
+        self.epochs.append(entry)
+
+    def before_val_epoch(self, runner: Runner) -> None:
+        self._start = time.perf_counter()
+
+    def after_val_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
+        if self.epochs:
+            self.epochs[-1]["val_seconds"] = time.perf_counter() - self._start
+            self.epochs[-1]["val"] = {
+                k: v for k, v in (metrics or {}).items() if isinstance(v, float)
+            }
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        checkpoint["history"] = self.epochs
+
+    def after_train(self, runner: Runner) -> None:
+        if is_main_process():
+            write_json(Path(runner.work_dir, HISTORY_FILE), self.epochs)
+
+
+@HOOKS.register_module()
+class ProgressBarHook(Hook):
+    """A bar with the time remaining, on standard error."""
+
+    def __init__(self, title: str = "train") -> None:
+        self.title = title
+        self._figures: dict[str, str] = {}
+
+    def before_train(self, runner: Runner) -> None:
+        interval = 0.5 if sys.stderr.isatty() else 30
+        self._bar = tqdm(
+            desc=self.title,
+            initial=runner.iter,
+            total=runner.max_iters,
+            bar_format="{l_bar}{bar}| {elapsed} spent, {remaining} left{postfix}",
+            mininterval=interval,
+            maxinterval=interval,
+            smoothing=0,  # the mean since the start, which includes validation
+            disable=not is_main_process(),
+        )
+
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        epoch = f"{runner.epoch + 1}/{runner.max_epochs}"
+        self._figures |= {"epoch": epoch, "loss": f"{outputs['loss']:.2f}"}
+        self._bar.set_postfix(self._figures, refresh=False)
+        self._bar.update()
+
+    def after_val_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
+        if self._figures and metrics and "ap" in metrics:
+            self._figures["AP"] = f"{metrics['ap']:.1f}"
+            self._bar.set_postfix(self._figures, refresh=False)
+
+    def after_train(self, runner: Runner) -> None:
+        self._bar.close()

@@ -1,0 +1,105 @@
+"""The learning rate and the stage switch, both as shares of the run's actual length."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from mmcv.transforms import Compose
+from mmdet.registry import HOOKS, PARAM_SCHEDULERS
+from mmengine.hooks import Hook
+from mmengine.optim import _ParamScheduler
+from mmengine.runner import Runner
+
+from mmrtad.data.batch_augment import BatchAugmenter
+from mmrtad.errors import InputError
+from mmrtad.pruning.hook import unwrapped_model
+
+
+@PARAM_SCHEDULERS.register_module()
+class FlatCosineLR(_ParamScheduler):
+    """Linear warm-up, flat for `flat_share` of the run, then a cosine down to `floor`.
+
+    Args:
+        end: The run's steps. The Runner supplies it when the config says `by_epoch=False`.
+        warmup_steps: Shortened to `warmup_share` of the run where that is less.
+        peak: The flat rate, as a share of the optimiser's. `floor` is a share of this.
+    """
+
+    def __init__(
+        self,
+        optimizer: Any,
+        end: int,
+        by_epoch: bool,
+        warmup_steps: int = 1000,
+        warmup_share: float = 0.1,
+        flat_share: float = 0.5,
+        peak: float = 1.0,
+        floor: float = 0.05,
+    ) -> None:
+        if by_epoch:
+            raise InputError("FlatCosineLR counts steps, so it needs by_epoch=False.")
+        self.warmup = max(1, min(warmup_steps, round(warmup_share * end)))
+        self.flat_end = flat_share * end
+        self.peak, self.floor = peak, floor
+        super().__init__(optimizer, param_name="lr", end=end, by_epoch=False)
+
+    def _get_value(self) -> list[float]:
+        step = self.last_step
+        decayed = max(0, step - self.flat_end) / max(1, self.end - self.flat_end)
+        cosine = self.floor + (1 - self.floor) * (1 + math.cos(math.pi * decayed)) / 2
+        factor = self.peak * min(1, (step + 1) / self.warmup) * cosine
+        return [base * factor for base in self.base_values]
+
+    def seek(self, step: int) -> None:
+        self.last_step = self._global_step = step
+        for group, value in zip(self.optimizer.param_groups, self._get_value(), strict=True):
+            group["lr"] = value
+
+    def state_dict(self) -> dict:
+        """Only the position, so that a run resumed with more epochs follows the new count."""
+        return {"step": self._global_step}
+
+    def load_state_dict(self, state_dict: dict) -> None:
+        self.seek(state_dict["step"])
+
+
+@HOOKS.register_module()
+class StageSwitchHook(Hook):
+    """Ends Mosaic and MixUp for the last `final_share` of the epochs.
+
+    Args:
+        final_pipeline: What replaces the data set's pipeline, if it is one that mixes pictures.
+            `BatchAugmenter` is switched without one.
+    """
+
+    def __init__(self, final_share: float = 20 / 300, final_pipeline: list | None = None) -> None:
+        self.final_share = final_share
+        # Built now, so that a mistake in it stops the run at its start and not near its end.
+        self.final_pipeline = Compose(final_pipeline) if final_pipeline else None
+        self._has_switched = False
+
+    def switch_epoch(self, max_epochs: int) -> int:
+        at_least_one = self.final_share > 0 and max_epochs > 1
+        return max_epochs - max(int(at_least_one), round(self.final_share * max_epochs))
+
+    def before_train_epoch(self, runner: Runner) -> None:
+        is_final = runner.epoch >= self.switch_epoch(runner.max_epochs)
+        preprocessor = unwrapped_model(runner).data_preprocessor
+        if isinstance(preprocessor, BatchAugmenter):
+            preprocessor.start_epoch(is_final)
+        if is_final and not self._has_switched:
+            self._has_switched = True
+            runner.logger.info("Second stage: large-scale jitter, without Mosaic or MixUp")
+            if self.final_pipeline is not None:
+                for dataset in _pipeline_owners(runner.train_dataloader.dataset):
+                    dataset.pipeline = self.final_pipeline
+                runner.train_dataloader._iterator = None  # persistent workers hold the old one
+
+
+def _pipeline_owners(dataset: Any) -> Iterator[Any]:
+    """The data sets inside wrappers such as RepeatDataset and ConcatDataset."""
+    if "pipeline" in vars(dataset):
+        yield dataset
+    else:
+        for inner in getattr(dataset, "datasets", None) or [dataset.dataset]:
+            yield from _pipeline_owners(inner)

@@ -1,0 +1,1 @@
+"""Box and picture geometry that needs no torch."""

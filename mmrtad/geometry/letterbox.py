@@ -1,0 +1,44 @@
+"""Fitting a picture into the network's input, and mapping boxes back out of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+PAD_VALUE = 114
+
+
+@dataclass(frozen=True)
+class Letterbox:
+    """Scales the longer side to `size` and pads on the right and below. Sizes are (w, h)."""
+
+    original: tuple[int, int]
+    size: int
+
+    @property
+    def scaled(self) -> tuple[int, int]:
+        ratio = self.size / max(self.original)
+        width, height = (max(1, round(side * ratio)) for side in self.original)
+        return width, height
+
+    @property
+    def factors(self) -> np.ndarray:
+        """(4,) what each of x1, y1, x2, y2 is multiplied by."""
+        return np.tile(np.divide(self.scaled, self.original), 2)
+
+    def resize(self, picture: Image.Image) -> np.ndarray:
+        """`picture` may already have been decoded at a reduced size."""
+        return np.asarray(picture.resize(self.scaled, Image.Resampling.BILINEAR, reducing_gap=2))
+
+    def apply(self, picture: Image.Image) -> np.ndarray:
+        """(size, size, 3) uint8."""
+        width, height = self.scaled
+        canvas = np.full((self.size, self.size, 3), PAD_VALUE, np.uint8)
+        canvas[:height, :width] = self.resize(picture)
+        return canvas
+
+    def to_input(self, boxes: np.ndarray) -> np.ndarray:
+        return boxes * self.factors
+
+    def to_original(self, boxes: np.ndarray) -> np.ndarray:
+        return np.clip(boxes / self.factors, 0, self.original * 2)

@@ -1,0 +1,100 @@
+"""Finding the pictures that a label file names, perhaps as another computer had them."""
+
+import os
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmrtad.errors import InputError
+from mmrtad.files import walk_files
+from mmrtad.labels.splits import split_named_in
+from mmrtad.pictures import is_picture
+
+_SAMPLE = 200
+
+
+def path_key(name: str) -> str:
+    """Equal for a path as Windows, macOS and Linux spell it."""
+    parts = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
+    return "/".join(part for part in parts if part not in ("", "."))
+
+
+def tails(key: str) -> list[str]:
+    """`a/b/c`, then `b/c`, then `c`."""
+    parts = key.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+class PictureIndex:
+    """Every picture under one folder."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._paths: dict[str, list[str]] = defaultdict(list)
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        start = len(str(root))
+        for path in filter(is_picture, walk_files(root)):
+            key = path_key(path[start:])
+            self._paths[key].append(path)
+            self._by_name[key.rpartition("/")[2]].append(key)
+
+    def resolve(self, names: Sequence[str], origin: Path, split: str | None) -> list[str | None]:
+        """The file for each name in the label file `origin`, or None.
+
+        All names are looked up in one folder. Cameras and exports reuse file names, so a
+        search for each picture alone could put a missing picture's boxes on a namesake.
+        """
+        keys = [path_key(name) for name in names]
+        folder = self._best_folder(keys[:: max(1, len(keys) // _SAMPLE)], origin, split)
+        found = [
+            self._find(name, key, folder, origin) for name, key in zip(names, keys, strict=True)
+        ]
+        # Two names that lost their folders on the way to one file: neither can be trusted.
+        users = Counter(path for path, _ in set(zip(found, names, strict=True)))
+        return [
+            path if users[path] == 1 or folder + key in self._paths else None
+            for path, key in zip(found, keys, strict=True)
+        ]
+
+    def _find(self, name: str, key: str, folder: str, origin: Path) -> str | None:
+        slashed = name.replace("\\", "/")
+        if folder + key not in self._paths and (os.path.isabs(name) or slashed.startswith("../")):
+            direct = os.path.normpath(os.path.join(origin.parent, slashed))
+            if os.path.isfile(direct):
+                return direct
+        for tail in tails(key):
+            if paths := self._paths.get(folder + tail):
+                # Names that differ only in case can coexist on Linux.
+                base = slashed.rpartition("/")[2]
+                return next((path for path in paths if path.endswith(base)), paths[0])
+        return None
+
+    def _best_folder(self, keys: Sequence[str], origin: Path, split: str | None) -> str:
+        whole: Counter[str] = Counter()
+        partial: Counter[str] = Counter()
+        for key in keys:
+            namesakes = self._by_name.get(key.rpartition("/")[2], ())
+            for tail in tails(key):
+                folders = [k[: -len(tail)] for k in namesakes if f"/{k}".endswith(f"/{tail}")]
+                (whole if tail == key else partial).update(folders)
+                if folders:
+                    break
+        candidates = {*whole, *partial}
+        if split and any(split_named_in(folder) == split for folder in candidates):
+            candidates = {f for f in candidates if split_named_in(f) in (split, None)}
+        beside = path_key(os.path.relpath(origin.parent, self.root))
+
+        def merit(folder: str) -> tuple[int, int, bool, bool, bool]:
+            name = folder.rstrip("/")
+            is_own = split is not None and split_named_in(name) == split
+            is_usual = name.rpartition("/")[2] in ("images", "data", origin.stem.casefold())
+            return whole[folder], partial[folder], is_own, name == beside, is_usual
+
+        ranked = sorted(sorted(candidates), key=merit, reverse=True)
+        if len(ranked) > 1 and merit(ranked[0]) == merit(ranked[1]):
+            raise InputError(
+                f"The pictures of {origin} could be those in {self.root / ranked[0]} or in"
+                f" {self.root / ranked[1]}; put the label file in the right one."
+            )
+        return ranked[0] if ranked else ""

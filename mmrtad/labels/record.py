@@ -1,0 +1,76 @@
+"""What every reader yields."""
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from mmrtad.errors import InputError
+
+_MAX_EXAMPLES = 5
+
+
+@dataclass(slots=True, eq=False)
+class Picture:
+    """A picture and its K boxes, in pixels of the upright picture."""
+
+    path: str
+    width: int
+    height: int
+    boxes: np.ndarray  # (K, 4) x1, y1, x2, y2
+    labels: np.ndarray  # (K,) indices into the set's classes
+    ignored: np.ndarray  # (K,) crowd, difficult or doubtful: neither object nor background
+    areas: np.ndarray  # (K,) as the file states them, or the box's; for AP by size
+    fingerprint: bytes = b""
+    location: str | None = None
+    sequence: str | None = None
+
+
+@dataclass
+class Problem:
+    kind: str  # says what is wrong and what was done about it
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+
+class Problems(dict[str, Problem]):
+    def add(self, kind: str, example: object) -> None:
+        problem = self.get(kind) or self.setdefault(kind, Problem(kind))
+        problem.count += 1
+        if len(problem.examples) < _MAX_EXAMPLES and str(example) not in problem.examples:
+            problem.examples.append(str(example))
+
+
+@dataclass(eq=False)
+class LabelSet:
+    source: Path
+    format: str
+    classes: list[str]  # those that have boxes
+    declared_classes: list[str]
+    splits: dict[str, list[Picture]]  # train, and val and test where there are any
+    problems: Problems
+    notes: list[str]
+    held_out: bool = False  # all of it is named as validation or test data
+
+    def pictures(self, split: str = "all") -> list[Picture]:
+        if split == "all":
+            return [picture for pictures in self.splits.values() for picture in pictures]
+        if split not in self.splits:
+            raise InputError(f"{self.source} has no pictures for the {split} split.")
+        return self.splits[split]
+
+    def box_counts(self, split: str = "all") -> list[int]:
+        """Usable boxes of each class."""
+        labels = np.concatenate([p.labels[~p.ignored] for p in self.pictures(split)])
+        return np.bincount(labels, minlength=len(self.classes)).tolist()
+
+    def digest(self) -> str:
+        """Changes with the pictures and labels, but not with the folder that they are in."""
+        digest = hashlib.sha256(repr(self.classes).encode())
+        for split, pictures in self.splits.items():
+            digest.update(split.encode())
+            for p in pictures:
+                digest.update(p.fingerprint + p.boxes.tobytes())
+                digest.update(p.labels.tobytes() + p.ignored.tobytes())
+        return digest.hexdigest()

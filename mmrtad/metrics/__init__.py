@@ -1,0 +1,1 @@
+"""Scores from label records and detections. No torch."""

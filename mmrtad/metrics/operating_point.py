@@ -1,0 +1,58 @@
+"""What a model gets right and wrong at one score threshold, at IoU 0.5."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mmrtad.metrics.matching import UNMATCHED, Detections, Truth, match
+
+FALLBACK_THRESHOLD = 0.3
+
+
+def _match_at_half(
+    found: Detections, truth: Truth, by_class: bool
+) -> tuple[Detections, np.ndarray]:
+    """The detections that are not on a crowd region, and each one's box."""
+    boxes = match(found, truth, np.array([0.5]), truth.crowd[:, None], by_class)[:, 0]
+    counted = ~np.append(truth.crowd, False)[boxes]
+    return found[counted], boxes[counted]
+
+
+def best_threshold(found: Detections, truth: Truth) -> tuple[float, float]:
+    """The score from which keeping detections gives the best F1, and that F1 from 0 to 100."""
+    found, boxes = _match_at_half(found, truth, by_class=True)
+    if (boxes == UNMATCHED).all():
+        return FALLBACK_THRESHOLD, 0.0
+    order = np.argsort(-found.scores, kind="stable")
+    scores, hits = found.scores[order], (boxes[order] != UNMATCHED).cumsum()
+    f1 = 2 * hits / (np.arange(1, len(hits) + 1) + (~truth.crowd).sum())
+    below = np.append(scores[1:], 0)
+    best = (f1 * (below < scores)).argmax()  # no threshold falls between equal scores
+    return float(scores[best] + below[best]) / 2, 100 * float(f1[best])
+
+
+@dataclass
+class Mistakes:
+    confusion: np.ndarray  # (C + 1, C + 1) labelled by predicted; the last is "nothing"
+    missed: np.ndarray  # indices of labelled boxes that no detection of any class found
+    false_alarms: Detections  # detections on no labelled box
+    rates: dict[str, tuple[int, int]]  # pictures concerned, out of how many
+
+
+def find_mistakes(found: Detections, truth: Truth, num_classes: int, threshold: float) -> Mistakes:
+    found, boxes = _match_at_half(found[found.scores >= threshold], truth, by_class=False)
+    missed = np.setdiff1d(np.flatnonzero(~truth.crowd), boxes)
+    false_alarms = found[boxes == UNMATCHED]
+    confusion = np.zeros((num_classes + 1, num_classes + 1), int)
+    np.add.at(confusion, (np.append(truth.labels, num_classes)[boxes], found.labels), 1)
+    np.add.at(confusion, (truth.labels[missed], num_classes), 1)
+    occupied = set(truth.pictures[~truth.crowd].tolist())
+    empty = set(range(truth.picture_count)) - set(truth.pictures.tolist())
+    flagged = set(found.pictures.tolist())
+    rates = {
+        "animal_pictures_with_a_miss": (len(set(truth.pictures[missed])), len(occupied)),
+        "animal_pictures_called_empty": (len(occupied - flagged), len(occupied)),
+        "pictures_with_a_false_alarm": (len(set(false_alarms.pictures)), truth.picture_count),
+        "empty_pictures_called_animal": (len(empty & flagged), len(empty)),
+    }
+    return Mistakes(confusion, missed, false_alarms, rates)

@@ -1,0 +1,111 @@
+"""The single-stage detector that all our configs build."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+import torch
+from mmdet.models import SingleStageDetector
+from mmdet.registry import MODELS
+from mmdet.structures import SampleList
+from mmengine import ConfigDict
+from torch import Tensor, nn
+
+from mmrtad.errors import InputError, some
+from mmrtad.models.boxes import BoxBatch
+from mmrtad.models.head import SharedHead
+from mmrtad.models.widths import replace_tensors
+
+
+@MODELS.register_module()
+class PrunableDetector(SingleStageDetector):
+    """Any backbone, neck and dense head. It adopts a checkpoint's widths, then loads strictly.
+
+    Args:
+        bbox_head: With `num_classes=None`, the count comes from the data or the checkpoint.
+        channels_last: Keep weights and activations in the layout that convs run fastest in.
+    """
+
+    def __init__(self, bbox_head: dict, channels_last: bool = True, **parts: Any) -> None:
+        self._head_cfg = ConfigDict(deepcopy(bbox_head))
+        self.stated_classes: int | None = bbox_head["num_classes"]
+        parts = ConfigDict(parts)
+        super().__init__(bbox_head=self._head_cfg_for(self.stated_classes or 1), **parts)
+        self.layout = torch.channels_last if channels_last else torch.contiguous_format
+        self._apply_layout()
+
+    def _apply_layout(self) -> None:
+        for parameter in self.parameters():
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.to(memory_format=self.layout)
+
+    def _head_cfg_for(self, num_classes: int) -> ConfigDict:
+        return ConfigDict(deepcopy(self._head_cfg), num_classes=num_classes)
+
+    def _new_head(self, num_classes: int) -> nn.Module:
+        cfg = self._head_cfg_for(num_classes)
+        return MODELS.build({**cfg, "train_cfg": self.train_cfg, "test_cfg": self.test_cfg})
+
+    def set_class_count(self, num_classes: int) -> None:
+        """Replace the head by a new one, if it has another count."""
+        old: Any = self.bbox_head  # type: ignore[has-type]
+        if num_classes != old.num_classes:
+            head = self._new_head(num_classes).to(next(old.parameters()).device)
+            self.bbox_head = head.train(old.training)
+            self._apply_layout()
+
+    def class_predictors(self) -> dict[str, tuple[int, int]]:
+        """The state-dict keys that depend on the classes: (rows with one, rows for each more)."""
+        with torch.random.fork_rng(devices=[]):
+            one, two = (self._new_head(count).state_dict(prefix="bbox_head.") for count in (1, 2))
+        return {
+            key: (len(tensor), len(two[key]) - len(tensor))
+            for key, tensor in one.items()
+            if tensor.shape != two[key].shape
+        }
+
+    def adopt_widths(self, saved: Mapping[str, Tensor]) -> None:
+        """Narrow each layer to its saved width, or refuse weights that are not this network's."""
+        own = self.state_dict()
+        for kind, keys in (("lack", own.keys() - saved), ("have no use for", saved.keys() - own)):
+            if keys:
+                raise InputError(f"The weights do not fit: they {kind} {some(sorted(keys))}.")
+        narrower = {}
+        for key, tensor in own.items():
+            shape = saved[key].shape
+            if shape == tensor.shape:
+                continue
+            corner = tensor[tuple(slice(side) for side in shape[: min(2, tensor.ndim)])]
+            if corner.shape != shape:
+                raise InputError(
+                    f"The weights do not fit: {key} is {list(shape)} in the file"
+                    f" and {list(tensor.shape)} in the config."
+                )
+            narrower[key] = corner.clone()
+        replace_tensors(self, narrower)
+        self._apply_layout()
+
+    def _adopt_class_count(self, saved: Mapping[str, Tensor]) -> None:
+        for key, (first, further) in self.class_predictors().items():
+            if key in saved:
+                count = 1 + (len(saved[key]) - first) // further
+                if self.stated_classes not in (None, count):
+                    raise InputError(
+                        f"The weights are for {count} classes,"
+                        f" but the config says num_classes={self.stated_classes}."
+                    )
+                self.set_class_count(count)
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
+        saved = {k.removeprefix(prefix): t for k, t in state_dict.items() if k.startswith(prefix)}
+        self._adopt_class_count(saved)
+        self.adopt_widths(saved)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
+        return super().extract_feat(batch_inputs.contiguous(memory_format=self.layout))
+
+    def loss(self, batch_inputs: Tensor, batch_data_samples: BoxBatch | SampleList) -> dict:
+        if isinstance(batch_data_samples, BoxBatch) and not isinstance(self.bbox_head, SharedHead):
+            batch_data_samples = batch_data_samples.to_samples(batch_inputs)
+        return super().loss(batch_inputs, batch_data_samples)

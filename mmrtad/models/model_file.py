@@ -1,0 +1,134 @@
+"""The model file: all that it takes to rebuild a trained detector, as plain data."""
+
+from collections.abc import Mapping, Sequence
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmdet.registry import MODELS
+from mmengine import DefaultScope
+from torch import Tensor
+
+from mmrtad.errors import InputError
+from mmrtad.files import write_atomically
+from mmrtad.geometry.letterbox import PAD_VALUE
+from mmrtad.models.detector import PrunableDetector
+from mmrtad.models.widths import conv_widths
+
+FORMAT_VERSION = 1
+
+# A registry resolves any dotted name to a Python object, and some of mmdet's classes
+# evaluate their arguments. So a file may name only these.
+_ALLOWED_TYPES = frozenset(
+    """
+    PrunableDetector BatchAugmenter DetDataPreprocessor
+    LSKNet CSPNeXt CSPDarknet FPN CSPNeXtPAFPN YOLOXPAFPN SharedHead RTMDetSepBNHead YOLOXHead
+    BatchedSoftLabelAssigner DynamicSoftLabelAssigner SimOTAAssigner
+    MlvlPointGenerator DistancePointBBoxCoder
+    DenseQualityFocalLoss DenseGIoULoss QualityFocalLoss GIoULoss IoULoss CrossEntropyLoss L1Loss
+    BN SyncBN GN SiLU Swish ReLU LeakyReLU GELU nms
+    """.split()
+)
+_INITIALISATION_KEYS = ("init_cfg", "pretrained", "_scope_")
+_MAX_NESTING = 16
+_MAX_NUMBER = 100_000
+
+
+def save_tensors(path: Path, content: dict) -> None:
+    buffer = BytesIO()  # torch would report a full disk as an obscure zip error
+    torch.save(content, buffer)
+    write_atomically(path, buffer.getbuffer())
+
+
+def write_model_file(
+    path: Path,
+    architecture: Mapping,
+    state: Mapping[str, Tensor],
+    classes: Sequence[str],
+    size: int | None,
+    threshold: float,
+) -> None:
+    plain = _plain(architecture) | {"type": "PrunableDetector"}
+    plain["bbox_head"]["num_classes"] = len(classes)
+    preprocessor = plain.get("data_preprocessor") or {}
+    content = {
+        "format": "mmrtad",
+        "format_version": FORMAT_VERSION,
+        "architecture": plain,
+        "widths": conv_widths(state),
+        "preprocessing": {
+            "size": size,
+            "pad_value": PAD_VALUE,
+            "channel_order": "RGB" if preprocessor.get("bgr_to_rgb") else "BGR",
+            "mean": preprocessor.get("mean") or [0.0] * 3,
+            "std": preprocessor.get("std") or [1.0] * 3,
+        },
+        "threshold": threshold,
+        "meta": {"dataset_meta": {"classes": tuple(classes)}},
+        "state_dict": {key: t.detach().cpu().contiguous() for key, t in state.items()},
+    }
+    save_tensors(path, content)
+
+
+def _plain(value: Any) -> Any:
+    """Built-in containers only, without the keys that would fetch starting weights."""
+    if isinstance(value, Mapping):
+        return {k: _plain(v) for k, v in value.items() if k not in _INITIALISATION_KEYS}
+    if isinstance(value, list | tuple):
+        return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
+    return value
+
+
+def read_model_file(path: str | Path) -> dict:
+    """The file's content. Nothing in it is run (with torch 2.6 or later)."""
+    with open(path, "rb") as file:
+        try:
+            content = torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:  # a damaged file can fail anywhere in the unpickler
+            raise InputError(f"{path} is damaged, or is not a model file of plain data.") from error
+    if not isinstance(content, dict) or content.get("format") != "mmrtad":
+        raise InputError(f"{path} is not an mmrtad model file; use the model.pth that fit writes.")
+    if content.get("format_version") != FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer mmrtad; upgrade to open it.")
+    return content
+
+
+def trusted_architecture(path: str | Path, content: dict) -> dict:
+    """The file's architecture, if building it runs only components that are known to be safe."""
+    _check(content["architecture"], path, depth=0)
+    return content["architecture"]
+
+
+def _check(value: Any, path: str | Path, depth: int) -> None:
+    if depth > _MAX_NESTING or (isinstance(value, int) and value > _MAX_NUMBER):
+        raise InputError(f"{path} describes a network beyond the limits of depth or width.")
+    if isinstance(value, dict):
+        refused = [key for key in _INITIALISATION_KEYS if key in value]
+        if "type" in value and str(value["type"]) not in _ALLOWED_TYPES:
+            refused.append(value["type"])
+        if refused:
+            raise InputError(
+                f"{path} uses {refused[0]!r}, which a model file alone may not;"
+                " give its config to `mmrtad test`, or to `fit --model`."
+            )
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            _check(item, path, depth + 1)
+
+
+def build_detector(
+    architecture: Mapping, state: Mapping[str, Tensor] | None = None
+) -> PrunableDetector:
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        detector = MODELS.build(dict(architecture))
+        if state is not None:
+            detector.load_state_dict(state)
+    return detector.eval()
+
+
+def load_detector(path: str | Path) -> tuple[PrunableDetector, dict]:
+    """A model file's detector, and the file's content."""
+    content = read_model_file(path)
+    return build_detector(trusted_architecture(path, content), content["state_dict"]), content

@@ -1,0 +1,44 @@
+"""Giving a built network other channel counts. Pruned widths are just tensor shapes."""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+
+def is_depthwise(conv: nn.Conv2d) -> bool:
+    return 1 < conv.groups == conv.in_channels == conv.out_channels
+
+
+def replace_tensors(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """Swap in tensors of other widths, by state-dict key.
+
+    Layers and Parameters stay the same objects, so shared convs stay shared and an
+    optimiser that has not yet stepped stays valid.
+    """
+    layers = set()
+    for key, tensor in tensors.items():
+        path, _, name = key.rpartition(".")
+        layer = network.get_submodule(path)
+        held = getattr(layer, name)
+        held.data, held.grad = tensor.to(held), None
+        layers.add(layer)
+    for layer in layers:
+        _update_attributes(layer)
+
+
+def _update_attributes(layer: nn.Module) -> None:
+    if isinstance(layer, nn.Conv2d):
+        if is_depthwise(layer):
+            layer.groups = len(layer.weight)
+        layer.out_channels = len(layer.weight)
+        layer.in_channels = layer.weight.shape[1] * layer.groups
+    elif isinstance(layer, _BatchNorm) and layer.running_mean is not None:
+        layer.num_features = len(layer.running_mean)
+    elif isinstance(layer, nn.LayerNorm):
+        layer.normalized_shape = tuple(layer.weight.shape)
+
+
+def conv_widths(state: Mapping[str, Tensor]) -> dict[str, int]:
+    """The output channels of each conv in a state dict."""
+    return {key.removesuffix(".weight"): len(t) for key, t in state.items() if t.ndim == 4}

@@ -1,0 +1,31 @@
+"""Where the shipped configs are, and which of them have model names."""
+
+from pathlib import Path
+
+from mmrtad.errors import InputError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_INSTALLED = _PACKAGE / ".mim" / "configs"
+CONFIGS = _INSTALLED if _INSTALLED.is_dir() else _PACKAGE.parent / "configs"
+
+DEFAULT_MODEL = "rtad"
+MODELS = {
+    "rtad": CONFIGS / "rtad" / "rtad_batched.py",
+    "rtmdet-s": CONFIGS / "rtmdet" / "rtmdet_s_batched.py",
+}
+
+
+def shipped_configs() -> list[Path]:
+    return sorted(CONFIGS.glob("[!_]*/*.py"))
+
+
+def find_config(name: str | Path) -> Path:
+    """A config by model name, by path, or by the file name of a shipped one."""
+    if str(name) in MODELS:
+        return MODELS[str(name)]
+    if Path(name).is_file():
+        return Path(name)
+    for path in shipped_configs():
+        if str(name) in (path.name, path.stem):
+            return path
+    raise InputError(f"{name} is neither a config file nor a model name ({', '.join(MODELS)}).")

@@ -1,0 +1,63 @@
+"""Makes sure that an output folder holds this run and no other."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from mmrtad.errors import InputError
+from mmrtad.files import write_json
+from mmrtad.labels.loading import load_json
+from mmrtad.labels.record import LabelSet
+from mmrtad.workflows.phases import Plan
+
+_RUN_FILE = "run.json"
+_OUTPUTS = ("train", "prune", "finetune", "model.pth", "metrics.json", "report.html")
+_SETTINGS = ("epochs", "size", "batch", "keep", "finetune_epochs", "seed")
+
+
+def describe_run(plan: Plan, labels: LabelSet) -> dict:
+    """What decides a run's result. Paths do not: the data and the folder may be moved."""
+    cfg, init = plan.configs["train"], plan.options.init
+    recipe = json.dumps(
+        [cfg.model, cfg.optim_wrapper, cfg.param_scheduler], sort_keys=True, default=repr
+    )
+    return {name: getattr(plan.options, name) for name in _SETTINGS} | {
+        "data": labels.digest(),
+        "model or optimiser": hashlib.sha256(recipe.encode()).hexdigest(),
+        "init": hashlib.sha256(init.read_bytes()).hexdigest() if init else None,
+    }
+
+
+@contextmanager
+def claim(folder: Path, run: dict) -> Iterator[None]:
+    _refuse_other_run(folder, run)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(f"{folder} is in use by a run that is still going.") from error
+    with lock:
+        _refuse_other_run(folder, run)  # one may have started and ended since the first look
+        write_json(folder / _RUN_FILE, run)
+        yield
+
+
+def _refuse_other_run(folder: Path, run: dict) -> None:
+    if (folder / _RUN_FILE).exists():
+        held = load_json(folder / _RUN_FILE)
+        held = held if isinstance(held, dict) else {}
+        differences = [
+            f"{name} {held.get(name)}, not {value}" if name in _SETTINGS else f"other {name}"
+            for name, value in run.items()
+            if held.get(name) != value
+        ]
+        if differences:
+            raise InputError(
+                f"{folder} holds a different run ({differences[0]}); use another --out."
+            )
+    elif taken := [name for name in _OUTPUTS if (folder / name).exists()]:
+        raise InputError(f"{folder} already holds {taken[0]} from elsewhere; use another --out.")

@@ -1,0 +1,58 @@
+"""`mmrtad train` and `mmrtad test`: what mmdet's tools do, after loading the plugin."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from mmdet.engine.hooks.utils import trigger_visualization_hook
+from mmdet.evaluation import DumpDetResults
+from mmengine import Config, DictAction
+
+from mmrtad.errors import InputError
+from mmrtad.workflows.configs import load_config, set_data
+from mmrtad.workflows.running import build_runner, start
+
+
+def _configure(args: Namespace) -> Config:
+    device = start(args.device, args.launcher)
+    cfg = load_config(args.config)
+    for option in args.cfg_options:
+        key, equals, value = option.partition("=")
+        if not equals:
+            raise InputError(f"--cfg-options takes KEY=VALUE, not {option!r}.")
+        cfg.merge_from_dict({key: DictAction._parse_iterable(value)})
+    if args.data is not None:
+        set_data(cfg, args.data, args.species)
+    cfg.work_dir = args.work_dir or cfg.get("work_dir") or f"work_dirs/{Path(cfg.filename).stem}"
+    if getattr(args, "amp", False):
+        if device.type == "cuda":
+            cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
+            cfg.optim_wrapper.pop("precision", None)
+        else:
+            cfg.optim_wrapper.update(type="AutocastOptimWrapper", precision="bf16")
+    return cfg
+
+
+def train(args: Namespace) -> None:
+    cfg = _configure(args)
+    if args.auto_scale_lr:
+        cfg.merge_from_dict({"auto_scale_lr.enable": True})
+    if args.resume == "auto":
+        # With nothing to resume, a fine-tuning run must still start from its `load_from`.
+        if Path(cfg.work_dir, "last_checkpoint").exists():
+            cfg.resume, cfg.load_from = True, None
+    elif args.resume is not None:
+        cfg.resume, cfg.load_from = True, args.resume
+    build_runner(cfg).train()
+
+
+def test(args: Namespace) -> dict:
+    cfg = _configure(args)
+    cfg.resume, cfg.load_from = False, args.checkpoint
+    if args.show or args.show_dir:
+        cfg = trigger_visualization_hook(cfg, args)
+    runner = build_runner(cfg)
+    if args.out is not None:
+        if not args.out.endswith((".pkl", ".pickle")):
+            raise InputError(f"--out must name a .pkl file, not {args.out}.")
+        runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=args.out))
+    return runner.test()

@@ -1,0 +1,8 @@
+"""What `mim test mmrtad` runs."""
+
+import sys
+
+from mmrtad.cli.main import main
+
+if __name__ == "__main__":
+    main(["test", *sys.argv[1:]])

@@ -1,0 +1,8 @@
+"""What `mim train mmrtad` runs."""
+
+import sys
+
+from mmrtad.cli.main import main
+
+if __name__ == "__main__":
+    main(["train", *sys.argv[1:]])

@@ -82,6 +82,8 @@ def run_eval(args: Namespace) -> None:
     for name, ap in result["per_class"].items():
         rows.append([f"  {name}", "no boxes" if ap is None else f"{ap:.1f}"])
     say(f"{result['images']} pictures ({result['split']}) at {result['size']} px\n{table(rows)}")
+    for note in result["notes"]:
+        say(note)
     if result["problems"]:
         say("The labels have problems; `mmrtad check` lists them.")
 

@@ -17,7 +17,6 @@ from mmrtad.geometry.letterbox import PAD_VALUE, Letterbox
 from mmrtad.models.boxes import IGNORED
 from mmrtad.pictures import READ_ERRORS, read_picture
 
-
 _BOOKKEEPING = Lock()
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
 
+from mmrtad.errors import InputError
 from mmrtad.labels.draft import class_key
-from mmrtad.metrics.average_precision import precision_recall
-from mmrtad.metrics.matching import Detections, Truth
-from mmrtad.metrics.operating_point import best_threshold
+from mmrtad.metrics.evaluation import Evaluation
+from mmrtad.metrics.matching import Detections
 
 
 @METRICS.register_module()
@@ -20,16 +20,26 @@ class LabelMetric(BaseMetric):
     It needs the `picture` meta key that `LabelDataset` provides.
 
     Attributes:
-        model_classes: The names behind the model's labels, if they may differ from the data's.
-        save_to: Where to keep the detections of the latest evaluation.
+        latest: The latest evaluation, on the first rank.
+        save_to: Where to keep its detections.
     """
 
     default_prefix = ""
 
     def __init__(self, collect_device: str = "cpu", prefix: str | None = None) -> None:
         super().__init__(collect_device, prefix)
-        self.model_classes: Sequence[str] | None = None
+        self.latest: Evaluation | None = None
         self.save_to: Path | None = None
+        self._model_classes: Sequence[str] = ()
+
+    def score_by_name(self, model_classes: Sequence[str]) -> None:
+        """Take the model's labels to mean these names, and not the data's in their order."""
+        classes = self.dataset_meta["classes"]
+        if class_positions(model_classes, classes).min() >= len(classes):
+            raise InputError(
+                f"The model finds {list(model_classes)}, but the data has {list(classes)}."
+            )
+        self._model_classes = model_classes
 
     def process(self, data_batch: dict, data_samples: Sequence[dict]) -> None:
         for sample in data_samples:
@@ -39,15 +49,15 @@ class LabelMetric(BaseMetric):
 
     def compute_metrics(self, results: list) -> dict[str, float]:
         pictures, found = zip(*results, strict=True)
-        truth, detections = Truth(pictures), Detections.join(found)
-        classes = self.dataset_meta["classes"]
-        if self.model_classes is not None:
-            detections.labels = class_positions(self.model_classes, classes)[detections.labels]
+        detections, classes = Detections.join(found), list(self.dataset_meta["classes"])
+        if self._model_classes:
+            positions = class_positions(self._model_classes, classes)
+            detections.labels = positions[detections.labels]
+            classes += [self._model_classes[i] for i in np.flatnonzero(positions >= len(classes))]
         if self.save_to is not None:
             detections.save(self.save_to)
-        threshold, f1 = best_threshold(detections, truth)
-        summary = precision_recall(detections, truth, len(classes)).summary()
-        return {"ap": 0.0, "ap50": 0.0} | summary | {"f1": f1, "threshold": threshold}
+        self.latest = Evaluation(pictures, detections, classes)
+        return self.latest.summary()
 
 
 def class_positions(names: Sequence[str], known: Sequence[str]) -> np.ndarray:

@@ -16,6 +16,8 @@ from mmrtad.metrics.operating_point import FALLBACK_THRESHOLD
 from mmrtad.models.model_file import save_tensors, write_model_file
 from mmrtad.pruning.hook import unwrapped_model
 
+DETECTIONS_FILE = "detections.npz"
+
 
 def input_size(cfg: Config) -> int | None:
     pipeline = (cfg.get("val_dataloader") or {}).get("dataset", {}).get("pipeline", ())
@@ -46,7 +48,7 @@ class AtomicCheckpointHook(Hook):
     def before_train(self, runner: Runner) -> None:
         self._folder, self._first_epoch = Path(runner.work_dir), runner.epoch
         for metric in label_metrics(runner.val_loop):
-            metric.save_to = self._folder / "detections.npz"
+            metric.save_to = self._folder / DETECTIONS_FILE
 
     def before_train_epoch(self, runner: Runner) -> None:
         start = time.monotonic()

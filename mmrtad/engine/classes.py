@@ -5,7 +5,7 @@ from typing import Any
 
 from mmdet.registry import HOOKS
 from mmengine.hooks import Hook
-from mmengine.runner import Runner
+from mmengine.runner import BaseLoop, Runner
 from torch import Tensor
 
 from mmrtad.data.metric import LabelMetric, class_positions
@@ -26,7 +26,7 @@ def fit_head_to_data(model: Any, classes: Sequence[str]) -> None:
 
 
 def label_metrics(loop: Any) -> list[LabelMetric]:
-    metrics = loop.evaluator.metrics if loop is not None else ()
+    metrics = loop.evaluator.metrics if isinstance(loop, BaseLoop) else ()  # else not yet built
     return [metric for metric in metrics if isinstance(metric, LabelMetric)]
 
 
@@ -38,10 +38,10 @@ class ClassNamesHook(Hook):
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         saved = checkpoint.get("meta", {}).get("dataset_meta", {}).get("classes")
-        if runner._train_loop is None or isinstance(runner._train_loop, dict):  # only evaluating
+        if not isinstance(runner._train_loop, BaseLoop):  # only evaluating
             for loop in (runner._val_loop, runner._test_loop):
-                for metric in () if isinstance(loop, dict) else label_metrics(loop):
-                    _score_by_name(metric, saved)
+                for metric in label_metrics(loop) if saved else ():
+                    metric.score_by_name(saved)
             return
         classes = runner.train_dataloader.dataset.metainfo["classes"]
         if saved is not None and tuple(saved) == tuple(classes):
@@ -56,13 +56,6 @@ class ClassNamesHook(Hook):
             f"The weights are for the classes {saved}, and the data has {classes}:"
             " all but the class predictors were loaded."
         )
-
-
-def _score_by_name(metric: LabelMetric, names: Sequence[str] | None) -> None:
-    classes = metric.dataset_meta["classes"]
-    if names is not None and class_positions(names, classes).min() >= len(classes):
-        raise InputError(f"The model finds {list(names)}, but the data has {list(classes)}.")
-    metric.model_classes = names
 
 
 def _new_predictors(

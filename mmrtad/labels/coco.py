@@ -9,7 +9,7 @@ from typing import Any
 
 from mmrtad.errors import InputError, some
 from mmrtad.labels.draft import EMPTY_NAMES, NO_BOX, NOT_FOUND, UNLABELLED, Draft, Entry, class_key
-from mmrtad.labels.loading import load_json
+from mmrtad.labels.loading import fields_of, load_json
 from mmrtad.labels.locate import PictureIndex
 from mmrtad.labels.splits import split_named_in
 
@@ -25,7 +25,8 @@ def read_coco_file(path: Path, content: dict) -> Draft:
     draft = Draft(path, "COCO")
     in_annotations = path.parent.name.lower() == "annotations"
     root = path.parent.parent if in_annotations else path.parent
-    _add_file(draft, path, content, split_named_in(path.name), PictureIndex(root))
+    with fields_of(path, "COCO"):
+        _add_file(draft, path, content, split_named_in(path.name), PictureIndex(root))
     return draft
 
 
@@ -51,20 +52,10 @@ def read_coco_folder(root: Path, json_files: list[Path]) -> Draft | None:
                     f"{root} holds several COCO files ({read[0].name}, {path.name}); name one,"
                     " or put train and val in their names."
                 )
-            _add_file(draft, path, content, splits[path], index)
+            with fields_of(path, "COCO"):
+                _add_file(draft, path, content, splits[path], index)
             read.append(path)
     return draft if read else None
-
-
-def _add_file(draft: Draft, path: Path, coco: dict, split: str | None, index: PictureIndex) -> None:
-    try:
-        _add_content(draft, path, coco, split, index)
-    except InputError:
-        raise
-    except KeyError as error:
-        raise InputError(f"{path} is not a whole COCO file: a {error} key is missing.") from error
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise InputError(f"{path} has a value of the wrong kind for COCO: {error}.") from error
 
 
 def _id(value: object) -> str:
@@ -80,9 +71,7 @@ def _by_id(path: Path, kind: str, items: list[dict]) -> dict[str, dict]:
     return by_id
 
 
-def _add_content(
-    draft: Draft, path: Path, coco: dict, split: str | None, index: PictureIndex
-) -> None:
+def _add_file(draft: Draft, path: Path, coco: dict, split: str | None, index: PictureIndex) -> None:
     images = _by_id(path, "picture", coco["images"])
     categories = _by_id(path, "category", coco["categories"])
     in_order = sorted(categories, key=lambda i: (len(i), i))

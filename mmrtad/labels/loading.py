@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from multiprocessing import current_process
 from pathlib import Path
 from typing import Any, TypeVar
@@ -48,6 +49,23 @@ def load_json(path: str | Path) -> Any:
         raise InputError(f"{path} is nested too deeply to be a label file.") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from error
+
+
+@contextmanager
+def fields_of(path: Path, format_name: str) -> Iterator[None]:
+    """While picking a JSON file apart, blame the file for a missing key or a wrong type."""
+    try:
+        yield
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(
+            f"{path} is not valid as {format_name}: the key {error} is missing."
+        ) from error
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(
+            f"{path} has a value of the wrong kind for {format_name}: {error}."
+        ) from error
 
 
 def map_files(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

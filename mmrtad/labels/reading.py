@@ -1,22 +1,40 @@
 """Recognises a labelled set's format from its path, and reads it."""
 
+import gc
 import os
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from mmrtad.errors import InputError
 from mmrtad.files import walk_files
+from mmrtad.labels import coco, megadetector, voc, yolo
 from mmrtad.labels.checks import check_draft
-from mmrtad.labels.coco import is_coco, read_coco_file, read_coco_folder
 from mmrtad.labels.draft import Draft
 from mmrtad.labels.loading import load_json
 from mmrtad.labels.record import LabelSet
 
+_YAML = (".yaml", ".yml")
+_FORMATS = "COCO, YOLO, Pascal VOC or MegaDetector"
 _in_use: WeakValueDictionary[tuple[str, str | None], LabelSet] = WeakValueDictionary()
 
 
 def read_labels(path: str | Path, species: str | Path | None = None) -> LabelSet:
-    return check_draft(_read_draft(Path(os.path.abspath(path))))
+    """Read and check a folder or a label file. `species` goes with MegaDetector results."""
+    source, table = Path(os.path.abspath(path)), Path(species) if species else None
+    if not source.exists():
+        raise InputError(f"{source} does not exist.")
+    was_collecting = gc.isenabled()
+    gc.disable()  # it would sweep the millions of new objects again and again, to find nothing
+    try:
+        draft = _read_folder(source, table) if source.is_dir() else _read_file(source, table)
+        if table and draft.format != megadetector.FORMAT:
+            raise InputError(
+                f"{table} is for MegaDetector results, but {source} is {draft.format}."
+            )
+        return check_draft(draft)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def shared_labels(path: str | Path, species: str | Path | None = None) -> LabelSet:
@@ -28,8 +46,53 @@ def shared_labels(path: str | Path, species: str | Path | None = None) -> LabelS
     return labels
 
 
-def _read_draft(path: Path) -> Draft:
-    if path.is_file():
-        return read_coco_file(path, load_json(path))
-    draft = read_coco_folder(path, [Path(f) for f in walk_files(path, 2) if f.endswith(".json")])
-    return draft
+def _read_file(path: Path, species: Path | None) -> Draft:
+    if path.suffix.lower() in _YAML:
+        if yolo.is_data_yaml(content := yolo.load_yaml(path)):
+            return yolo.read_data_yaml(path, content)
+        raise InputError(f"{path} has no `names` entry, so it is not a YOLO data file.")
+    if path.suffix.lower() != ".json":
+        raise InputError(
+            f"{path} is not a .json or .yaml file; for other labels, name their folder."
+        )
+    if megadetector.is_megadetector(content := load_json(path)):
+        return megadetector.read_megadetector(path, content, species)
+    if coco.is_coco(content):
+        return coco.read_coco_file(path, content)
+    raise InputError(
+        f"{path} has neither COCO's `images` and `annotations` nor MegaDetector results."
+    )
+
+
+def _read_folder(root: Path, species: Path | None) -> Draft:
+    files = list(walk_files(root))
+
+    def shallow(endings: tuple[str, ...], depth: int) -> list[Path]:
+        named = (Path(file) for file in files if file.lower().endswith(endings))
+        return [path for path in named if len(path.parts) - len(root.parts) <= depth + 1]
+
+    if species is None:
+        data_files = [p for p in shallow(_YAML, 1) if yolo.is_data_yaml(yolo.load_yaml(p))]
+        if data_files:
+            usual = [path for path in data_files if path == root / "data.yaml"]
+            return _read_file(_only(root, usual or data_files), None)
+        draft = coco.read_coco_folder(root, shallow((".json",), 2)) or voc.read_voc(root, files)
+        if draft is not None:
+            return draft
+        if name_lists := shallow(yolo.NAME_LISTS, 2):
+            return yolo.read_with_name_lists(root, name_lists)
+    results = [p for p in shallow((".json",), 1) if megadetector.is_megadetector(load_json(p))]
+    if not results:
+        raise InputError(
+            f"{root} holds no {'MegaDetector' if species else _FORMATS} labels"
+            " (YOLO's need a data.yaml or classes.txt with the class names)."
+        )
+    return _read_file(_only(root, results), species)
+
+
+def _only(root: Path, files: list[Path]) -> Path:
+    if len(files) > 1:
+        raise InputError(
+            f"{root} holds several label sets ({files[0].name}, {files[1].name}); name one."
+        )
+    return files[0]

@@ -21,14 +21,41 @@ FORMAT_VERSION = 1
 # A registry resolves any dotted name to a Python object, and some of mmdet's classes
 # evaluate their arguments. So a file may name only these.
 _ALLOWED_TYPES = frozenset(
-    """
-    PrunableDetector BatchAugmenter DetDataPreprocessor
-    LSKNet CSPNeXt CSPDarknet FPN CSPNeXtPAFPN YOLOXPAFPN SharedHead RTMDetSepBNHead YOLOXHead
-    BatchedSoftLabelAssigner DynamicSoftLabelAssigner SimOTAAssigner
-    MlvlPointGenerator DistancePointBBoxCoder
-    DenseQualityFocalLoss DenseGIoULoss QualityFocalLoss GIoULoss IoULoss CrossEntropyLoss L1Loss
-    BN SyncBN GN SiLU Swish ReLU LeakyReLU GELU nms
-    """.split()
+    [
+        "PrunableDetector",
+        "BatchAugmenter",
+        "DetDataPreprocessor",
+        "LSKNet",
+        "CSPNeXt",
+        "CSPDarknet",
+        "FPN",
+        "CSPNeXtPAFPN",
+        "YOLOXPAFPN",
+        "SharedHead",
+        "RTMDetSepBNHead",
+        "YOLOXHead",
+        "BatchedSoftLabelAssigner",
+        "DynamicSoftLabelAssigner",
+        "SimOTAAssigner",
+        "MlvlPointGenerator",
+        "DistancePointBBoxCoder",
+        "DenseQualityFocalLoss",
+        "DenseGIoULoss",
+        "QualityFocalLoss",
+        "GIoULoss",
+        "IoULoss",
+        "CrossEntropyLoss",
+        "L1Loss",
+        "BN",
+        "SyncBN",
+        "GN",
+        "SiLU",
+        "Swish",
+        "ReLU",
+        "LeakyReLU",
+        "GELU",
+        "nms",
+    ]
 )
 _INITIALISATION_KEYS = ("init_cfg", "pretrained", "_scope_")
 _MAX_NESTING = 16

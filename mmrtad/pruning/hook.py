@@ -8,7 +8,7 @@ from mmdet.registry import HOOKS
 from mmengine.dist import get_world_size
 from mmengine.hooks import EMAHook, Hook
 from mmengine.model import is_model_wrapper
-from mmengine.runner import Runner
+from mmengine.runner import BaseLoop, Runner
 from torch import Tensor, nn
 
 from mmrtad.errors import InputError
@@ -83,7 +83,7 @@ class GroupFisherPruningHook(Hook):
         self._epoch_scores: dict[Group, Tensor] = {}
 
     def before_run(self, runner: Runner) -> None:
-        if not isinstance(runner._train_loop, dict):  # built, so this is a training run
+        if isinstance(runner._train_loop, BaseLoop):  # built, so this is a training run
             runner._hooks = [hook for hook in runner.hooks if not isinstance(hook, EMAHook)]
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:

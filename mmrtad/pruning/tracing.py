@@ -18,11 +18,42 @@ from mmrtad.pruning.groups import Channels, Graph, Group, Layer
 
 _LAYERS = (nn.Conv2d, _BatchNorm, ChannelLayerNorm, ChannelMeanMax)
 _CHANNELWISE = frozenset(
-    """
-    relu relu6 leaky_relu gelu silu mish sigmoid hardsigmoid hardswish hardtanh tanh exp clamp
-    add radd iadd sub rsub isub mul rmul imul div truediv dropout
-    max_pool2d avg_pool2d adaptive_avg_pool2d interpolate pad contiguous clone to float
-    """.split()
+    [
+        "relu",
+        "relu6",
+        "leaky_relu",
+        "gelu",
+        "silu",
+        "mish",
+        "sigmoid",
+        "hardsigmoid",
+        "hardswish",
+        "hardtanh",
+        "tanh",
+        "exp",
+        "clamp",
+        "add",
+        "radd",
+        "iadd",
+        "sub",
+        "rsub",
+        "isub",
+        "mul",
+        "rmul",
+        "imul",
+        "div",
+        "truediv",
+        "dropout",
+        "max_pool2d",
+        "avg_pool2d",
+        "adaptive_avg_pool2d",
+        "interpolate",
+        "pad",
+        "contiguous",
+        "clone",
+        "to",
+        "float",
+    ]
 )
 
 

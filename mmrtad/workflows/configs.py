@@ -5,14 +5,18 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmengine import Config
 
 from mmrtad.engine.checkpoints import input_size
 from mmrtad.errors import InputError
+from mmrtad.models.model_file import read_model_file, trusted_architecture
 from mmrtad.workflows.catalogue import DEFAULT_MODEL, find_config
 
 _LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 _SIZE_KEYS = ("size", "scale", "img_scale", "crop_size")
+_CPU_BATCH_PIXELS = 1_700_000  # RTAD then needs about 5 GB
+_GPU_BYTES_PER_PIXEL = 3000  # an fp32 step of RTAD takes about 2,700
 _NORMALISATION_KEYS = ("mean", "std", "bgr_to_rgb")
 
 
@@ -59,6 +63,30 @@ def set_size(cfg: Config, size: int) -> None:
                 part[key] = part[key] * size // old
             elif part[key] is not None:
                 part[key] = tuple(side * size // old for side in part[key])
+
+
+def largest_batch(size: int, device: torch.device) -> int:
+    pixels = _CPU_BATCH_PIXELS
+    if device.type == "cuda":
+        pixels = torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_PER_PIXEL
+    return max(2, pixels // size**2)
+
+
+def set_loaders(cfg: Config, batch: int, device: torch.device) -> None:
+    for loader in map(cfg.get, _LOADERS):
+        loader.batch_size = batch
+        if device.type == "cuda":
+            loader.pin_memory = True
+        else:  # the network needs every core, so worker processes would only cost memory
+            loader.update(num_workers=0, persistent_workers=False)
+
+
+def recipe_for_file(path: Path) -> Config:
+    """The default recipe around a model file's network, at that model's size."""
+    content = read_model_file(path)
+    cfg = recipe_for(trusted_architecture(path, content))
+    set_size(cfg, content["preprocessing"]["size"] or 640)
+    return cfg
 
 
 def recipe_for(model: Mapping) -> Config:

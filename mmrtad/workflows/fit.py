@@ -9,14 +9,18 @@ from uuid import uuid4
 from mmengine import Config
 from mmengine.dist import barrier, is_main_process
 
+from mmrtad.engine.checkpoints import DETECTIONS_FILE
 from mmrtad.engine.progress import HISTORY_FILE
 from mmrtad.files import write_atomically, write_json
 from mmrtad.labels.loading import load_json
 from mmrtad.labels.reading import shared_labels
 from mmrtad.labels.record import LabelSet
 from mmrtad.labels.summary import describe, summarise
+from mmrtad.metrics.evaluation import Evaluation
+from mmrtad.metrics.matching import Detections
 from mmrtad.models.model_file import build_detector, read_model_file
 from mmrtad.pruning.hook import check_reachable, trace_detector
+from mmrtad.reports.page import TrainingRecord, write_report
 from mmrtad.workflows.options import FitOptions
 from mmrtad.workflows.phases import Plan, plan_phases
 from mmrtad.workflows.run_folder import claim, describe_run
@@ -39,7 +43,7 @@ def fit(options: FitOptions, say: Say = print) -> dict | None:
         barrier()
         for name, cfg in plan.configs.items():
             _run_phase(name, cfg, say)
-        return _finish(plan, labels, say) if is_main_process() else None
+        return _finish(plan, labels) if is_main_process() else None
 
 
 def _say_nothing(text: str) -> None:
@@ -97,11 +101,24 @@ def _phase_figures(name: str, folder: Path, size: int) -> dict:
     }
 
 
-def _finish(plan: Plan, labels: LabelSet, say: Say) -> dict:
+def _finish(plan: Plan, labels: LabelSet) -> dict:
     out, size = plan.options.out, plan.options.size
     assert size is not None
     phases = [_phase_figures(name, out / name, size) for name in plan.configs]
     metrics = {"size": size, "classes": labels.classes, "phases": phases}
-    write_atomically(out / "model.pth", (out / phases[-1]["name"] / "model.pth").read_bytes())
+    last = out / phases[-1]["name"]
+    write_atomically(out / "model.pth", (last / "model.pth").read_bytes())
     write_json(out / "metrics.json", metrics)
+    found = Detections.load(last / DETECTIONS_FILE)
+    histories = {name: load_json(out / name / HISTORY_FILE) for name in plan.configs}
+    before, after = (
+        read_model_file(folder / "model.pth")["widths"] for folder in (out / "train", last)
+    )
+    write_report(
+        out / "report.html",
+        Evaluation(labels.pictures("val"), found, labels.classes),
+        summarise(labels),
+        size,
+        TrainingRecord(phases, histories, before, after),
+    )
     return metrics

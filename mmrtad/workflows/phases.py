@@ -12,15 +12,20 @@ from mmengine.dist import get_world_size
 from mmrtad.engine.checkpoints import input_size
 from mmrtad.errors import InputError
 from mmrtad.labels.record import LabelSet
-from mmrtad.models.model_file import read_model_file, trusted_architecture
 from mmrtad.pruning.hook import steps_needed
 from mmrtad.workflows.catalogue import DEFAULT_MODEL
-from mmrtad.workflows.configs import load_config, recipe_for, set_data, set_size
+from mmrtad.workflows.configs import (
+    largest_batch,
+    load_config,
+    recipe_for,
+    recipe_for_file,
+    set_data,
+    set_loaders,
+    set_size,
+)
 from mmrtad.workflows.options import FitOptions
 
 _PRUNING_CONFIG = "rtad_prune90_ap10k.py"
-_CPU_BATCH_PIXELS = 1_700_000  # RTAD then needs about 5 GB
-_GPU_BYTES_PER_PIXEL = 3000  # an fp32 step takes about 2,700
 
 
 @dataclass
@@ -33,7 +38,7 @@ def plan_phases(options: FitOptions, labels: LabelSet, device: torch.device) -> 
     cfg = _recipe(options)
     pictures = len(labels.pictures("train"))
     size = options.size or input_size(cfg) or 640
-    batch = options.batch or min(cfg.train_dataloader.batch_size, _largest_batch(size, device))
+    batch = options.batch or min(cfg.train_dataloader.batch_size, largest_batch(size, device))
     epochs = options.epochs or default_epochs(pictures)
     keep = options.keep or cfg.get("retention", 1.0)
     finetune_epochs = (options.finetune_epochs or math.ceil(epochs / 3)) if keep < 1 else None
@@ -41,13 +46,12 @@ def plan_phases(options: FitOptions, labels: LabelSet, device: torch.device) -> 
     set_data(cfg, options.data, options.species)
     set_size(cfg, size)
     cfg.model.bbox_head.num_classes = None
-    cfg.train_dataloader.batch_size = batch
     cfg.randomness = {"seed": options.seed}
     cfg.default_hooks.progress = {"type": "ProgressBarHook"}
     # Adam's best rate grows about as the square root of the batch.
     total_batch = min(batch * get_world_size(), pictures)
     cfg.optim_wrapper.optimizer.lr *= math.sqrt(total_batch / cfg.auto_scale_lr.base_batch_size)
-    _suit_loaders(cfg, batch, device)
+    set_loaders(cfg, batch, device)
 
     # A validation picture costs about a third of a training one; keep it under a tenth in all.
     val_interval = math.ceil(5 * len(labels.pictures("val")) / pictures)
@@ -72,10 +76,7 @@ def default_epochs(pictures: int) -> int:
 
 def _recipe(options: FitOptions) -> Config:
     if options.model is None and options.init is not None:
-        content = read_model_file(options.init)
-        cfg = recipe_for(trusted_architecture(options.init, content))
-        set_size(cfg, content["preprocessing"]["size"] or 640)
-        return cfg
+        return recipe_for_file(options.init)
     cfg = load_config(options.model or DEFAULT_MODEL)
     if "bbox_head" not in cfg.get("model", {}):
         raise InputError(f"{cfg.filename} does not describe a single-stage detector.")
@@ -84,23 +85,6 @@ def _recipe(options: FitOptions) -> Config:
         if (cfg.get("train_cfg") or {}).get("type") == "RTADTrainLoop"
         else recipe_for(cfg.model)
     )
-
-
-def _largest_batch(size: int, device: torch.device) -> int:
-    pixels = _CPU_BATCH_PIXELS
-    if device.type == "cuda":
-        pixels = torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_PER_PIXEL
-    return max(2, pixels // size**2)
-
-
-def _suit_loaders(cfg: Config, batch: int, device: torch.device) -> None:
-    """On a CPU the network needs every core, and worker processes only cost memory."""
-    for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
-        loader.batch_size = batch
-        if device.type == "cuda":
-            loader.pin_memory = True
-        else:
-            loader.update(num_workers=0, persistent_workers=False)
 
 
 def _phase(

@@ -1,0 +1,150 @@
+"""Pascal VOC: an XML file for each picture."""
+
+import os
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lxml import etree
+
+from mmrtad.errors import InputError
+from mmrtad.labels.draft import NO_BOX, NOT_FOUND, UNLABELLED, Draft, Entry, class_key
+from mmrtad.labels.loading import MAX_SET_BYTES, load_bytes, load_lines, map_files
+from mmrtad.labels.locate import path_key
+from mmrtad.labels.splits import split_named_in
+from mmrtad.pictures import is_picture
+
+_PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
+_LABEL_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")
+_PICTURE_FOLDERS = ("jpegimages", "images", "img", "imgs", "pictures", "")
+
+
+class _Annotation(NamedTuple):
+    filename: str
+    size: tuple[float, float] | None
+    objects: list[tuple[str, list[float] | None, bool]]  # name, corners, difficult
+
+
+def read_voc(root: Path, files: list[str]) -> Draft | None:
+    """From all the files under `root`; None if no XML file among them is VOC's."""
+    xml_files = [file for file in files if file.lower().endswith(".xml")]
+    parsed = {f: a for f, a in zip(xml_files, map_files(_parse, xml_files), strict=True) if a}
+    if not parsed:
+        return None
+    draft = Draft(root, "Pascal VOC")
+    spellings = Counter(name for a in parsed.values() for name, _, _ in a.objects)
+    for name in sorted(spellings, key=lambda n: (class_key(n), -spellings[n])):
+        draft.class_index(name)
+
+    start = len(str(root))
+    pictures: dict[str, list[str]] = defaultdict(list)
+    for file in filter(is_picture, files):
+        pictures[_stem(file[start:])].append(file)
+    stems = {file: _stem(file[start:]) for file in parsed}
+    found = {file: _picture_for(stems[file], a.filename, pictures) for file, a in parsed.items()}
+    taken = set(found.values())
+    listed = _listed_splits(files, start)
+    for file, annotation in parsed.items():
+        folder, _, name = stems[file].rpartition("/")
+        picture = found[file]
+        if picture is None:  # the XML file may have been renamed
+            stated = _stem(annotation.filename).rpartition("/")[2]
+            picture = _picture_for(f"{folder}/{stated}", annotation.filename, pictures)
+            picture = None if picture in taken else picture
+            taken.add(picture)
+        if picture is None:
+            draft.problems.add(NOT_FOUND, file)
+        elif any(corners is None for _, corners, _ in annotation.objects):
+            draft.problems.add(NO_BOX, picture)
+        else:
+            split = listed.get(_list_key(folder, name)) if listed else split_named_in(folder)
+            entry = draft.add_picture(Entry(picture, split, file, annotation.size))
+            for label, corners, difficult in annotation.objects:
+                draft.add_box(entry, draft.class_index(label), corners or (), ignored=difficult)
+    folders = {os.path.dirname(picture) for picture in taken if picture}
+    for picture in filter(is_picture, files):
+        if picture not in taken and os.path.dirname(picture) in folders:
+            draft.problems.add(UNLABELLED, picture)
+    return draft
+
+
+def _stem(path: str) -> str:
+    return os.path.splitext(path_key(path))[0]
+
+
+def _picture_for(stem: str, filename: str, pictures: dict[str, list[str]]) -> str | None:
+    """The namesake beside the XML file, or in the folder that parallels its own."""
+    namesakes = pictures.get(stem.lstrip("/"))
+    parts = stem.split("/")
+    for position in range(len(parts) - 1) if not namesakes else ():
+        if parts[position] in _LABEL_FOLDERS:
+            for folder in _PICTURE_FOLDERS:
+                moved = filter(None, [*parts[:position], folder, *parts[position + 1 :]])
+                namesakes = namesakes or pictures.get("/".join(moved))
+    if not namesakes:
+        return None
+    suffix = os.path.splitext(filename)[1].lower()
+    return next((path for path in namesakes if path.lower().endswith(suffix)), namesakes[0])
+
+
+def _list_key(folder: str, name: str) -> str:
+    """A picture as the ImageSets folder of its own year's set lists it."""
+    before, _, inside = f"/{folder}/".partition("/annotations/")
+    return path_key(f"{before}/{inside}/{name}")
+
+
+def _listed_splits(files: list[str], start: int) -> dict[str, str]:
+    """From ImageSets/Main. `trainval.txt` counts only for pictures in no other list."""
+    lists = {path_key(file[start:]): file for file in files if file.lower().endswith(".txt")}
+    splits = {}
+    for name, split in (
+        ("trainval", "train"),
+        ("test", "test"),
+        ("val", "val"),
+        ("train", "train"),
+    ):
+        for key, file in lists.items():
+            if key.endswith(ending := f"imagesets/main/{name}.txt"):
+                for line in load_lines(file, MAX_SET_BYTES):
+                    listed = _stem(line) if is_picture(line) else line
+                    splits[path_key(key.removesuffix(ending) + listed)] = split
+    return splits
+
+
+def _parse(file: str) -> _Annotation | None:
+    try:
+        root = etree.fromstring(load_bytes(file), _PARSER)
+    except etree.XMLSyntaxError as error:
+        raise InputError(f"{file} is not valid XML: {error.msg}.") from error
+    if root.tag != "annotation":
+        return None
+    declarations = root.getroottree().docinfo.internalDTD
+    if declarations is not None and declarations.entities():
+        raise InputError(f"{file} declares XML entities, which are never expanded; remove them.")
+    try:
+        fields = _children(root)
+        stated = _children(fields.get("size"))
+        width, height = (float(_text(stated, side) or 0) for side in ("width", "height"))
+        size = (width, height) if width > 0 and height > 0 else None
+        objects = [_parse_object(_children(element)) for element in root.iterchildren("object")]
+    except ValueError as error:
+        raise InputError(f"{file} has a missing or malformed value: {error}.") from error
+    return _Annotation(_text(fields, "filename"), size, objects)
+
+
+def _parse_object(fields: dict[str, Any]) -> tuple[str, list[float] | None, bool]:
+    if not (name := _text(fields, "name")):
+        raise ValueError("an object has no name")
+    box = _children(fields.get("bndbox"))
+    corners = (
+        [float(_text(box, side)) for side in ("xmin", "ymin", "xmax", "ymax")] if box else None
+    )
+    return name, corners, _text(fields, "difficult").lower() in ("1", "true")
+
+
+def _children(element: Any) -> dict[str, Any]:
+    return {} if element is None else {child.tag: child for child in element}
+
+
+def _text(fields: dict[str, Any], tag: str) -> str:
+    return (fields[tag].text or "").strip() if tag in fields else ""

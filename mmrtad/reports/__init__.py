@@ -1,0 +1,1 @@
+"""Plots, annotated pictures and HTML."""

@@ -1,0 +1,121 @@
+"""`report.html`: one page that needs no other file and runs no script."""
+
+import os
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from io import BytesIO
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from mmrtad.files import write_atomically
+from mmrtad.labels.record import Picture
+from mmrtad.metrics.evaluation import Evaluation
+from mmrtad.metrics.matching import box_areas
+from mmrtad.pictures import READ_ERRORS
+from mmrtad.reports import plots
+from mmrtad.reports.annotate import COLOURS, Mark, annotated
+
+_EXAMPLES = 9
+_MISTAKE_COLOUR = "#FF2D2D"
+
+
+@dataclass
+class TrainingRecord:
+    phases: list[dict]  # as in metrics.json
+    histories: Mapping[str, list[dict]]
+    widths_before: Mapping[str, int]
+    widths_after: Mapping[str, int]
+
+
+def write_report(
+    path: Path,
+    evaluation: Evaluation,
+    data: dict,
+    size: int,
+    training: TrainingRecord | None = None,
+) -> None:
+    """`data` is the label set's summary."""
+    classes, mistakes = evaluation.classes, evaluation.mistakes
+    figures = {
+        "precision": plots.precision_recall_curves(evaluation.curves.precision[:, 0, 0], classes),
+        "confusion": plots.confusion_matrix(mistakes.confusion, classes),
+    }
+    narrowed = []
+    if training is not None:
+        figures["curves"] = plots.training_curves(training.histories)
+        before, after = training.widths_before, training.widths_after
+        if narrowed := [(k, before[k], after[k]) for k in before if before[k] != after[k]]:
+            figures["channels"] = plots.channels(before, after)
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    page = environment.from_string(template).render(
+        scores=evaluation.scores(),
+        box_counts=dict(zip(classes, mistakes.confusion.sum(axis=1).tolist(), strict=False)),
+        data=data,
+        data_name=os.path.basename(data["source"]),
+        size=size,
+        phases=training.phases if training else [],
+        narrowed=narrowed,
+        figures={name: _data_url("image/svg+xml", svg) for name, svg in figures.items()},
+        misses=_worst_misses(evaluation),
+        false_alarms=_worst_false_alarms(evaluation),
+    )
+    write_atomically(path, page.encode(errors="replace"))
+
+
+def _data_url(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{b64encode(content).decode()}"
+
+
+def _worst_misses(evaluation: Evaluation) -> list[dict]:
+    """The largest animals that nothing found."""
+    truth, missed = evaluation.truth, evaluation.mistakes.missed
+    owners = truth.pictures[missed]
+    frames = np.array([picture.width * picture.height for picture in evaluation.pictures])
+    shares = box_areas(truth.boxes[missed]) / frames[owners]
+
+    def mark(row: int) -> Mark:
+        name = evaluation.classes[truth.labels[missed[row]]]
+        return Mark(truth.boxes[missed[row]], f"missed {name}", _MISTAKE_COLOUR)
+
+    return _examples(evaluation, [(owners[row], mark(row)) for row in _worst(shares, owners)])
+
+
+def _worst_false_alarms(evaluation: Evaluation) -> list[dict]:
+    """The most confident detections on no labelled animal."""
+    found = evaluation.mistakes.false_alarms
+
+    def mark(row: int) -> Mark:
+        text = f"{evaluation.classes[found.labels[row]]} {found.scores[row]:.2f}"
+        return Mark(found.boxes[row], text, _MISTAKE_COLOUR)
+
+    rows = _worst(found.scores, found.pictures)
+    return _examples(evaluation, [(found.pictures[row], mark(row)) for row in rows])
+
+
+def _worst(badness: np.ndarray, pictures: np.ndarray) -> list[int]:
+    """The worst rows, each from another picture."""
+    order = np.argsort(-badness, kind="stable")
+    _, firsts = np.unique(pictures[order], return_index=True)
+    return order[np.sort(firsts)[:_EXAMPLES]].tolist()
+
+
+def _examples(evaluation: Evaluation, mistakes: Sequence[tuple[int, Mark]]) -> list[dict]:
+    examples = []
+    for index, mistake in mistakes:
+        picture: Picture = evaluation.pictures[index]
+        labelled = [Mark(box, "", COLOURS[5]) for box in picture.boxes]
+        encoded = BytesIO()
+        try:
+            annotated(picture, [*labelled, mistake]).save(encoded, "JPEG", quality=80)
+        except READ_ERRORS:
+            continue  # gone since it was scored; not worth losing the report over
+        source = _data_url("image/jpeg", encoded.getvalue())
+        examples.append(
+            {"source": source, "name": os.path.basename(picture.path), "text": mistake.text}
+        )
+    return examples

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from argparse import Namespace
 from dataclasses import fields
 from functools import partial
@@ -15,8 +16,6 @@ say = partial(print, flush=True)
 
 def _load_stack() -> None:
     """Import mmdet, and so the plugin, without the deprecation notices of their libraries."""
-    import warnings
-
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import mmdet  # noqa: F401

@@ -1,5 +1,6 @@
 """Runs a command, and turns the failures that users can mend into one sentence."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -12,6 +13,8 @@ _STACK = ("torch", "torchvision", "mmengine", "mmcv", "mmdet", "cv2")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not exist in the console's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     args = build_parser().parse_args(argv)
     try:
         getattr(commands, f"run_{args.command}")(args)

@@ -37,7 +37,7 @@ def plan_layout(
     """Mosaics for (V, 4) sources, or large-scale jitter for (V, 1)."""
     views, is_mosaic = len(sources), sources.shape[1] == 4
     extents = np.array([[tiles[i].extent for i in row] for row in sources], float)
-    scales = np.random.uniform(*scale_range, views)
+    scales = np.random.uniform(scale_range[0], scale_range[1], views)
     if is_mosaic:
         # The seam falls in the middle half of a canvas of twice the size.
         canvas = np.full((views, 2), 2.0 * size)

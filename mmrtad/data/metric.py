@@ -53,7 +53,9 @@ class LabelMetric(BaseMetric):
         if self._model_classes:
             positions = class_positions(self._model_classes, classes)
             detections.labels = positions[detections.labels]
-            classes += [self._model_classes[i] for i in np.flatnonzero(positions >= len(classes))]
+            classes += [
+                self._model_classes[i] for i in np.flatnonzero(positions >= len(classes)).tolist()
+            ]
         if self.save_to is not None:
             detections.save(self.save_to)
         self.latest = Evaluation(pictures, detections, classes)

@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from tempfile import mkdtemp
 
 from mmdet.registry import HOOKS
 from mmengine import Config
@@ -10,6 +11,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmrtad.engine.classes import label_metrics
+from mmrtad.engine.progress import HISTORY_FILE
 from mmrtad.errors import TrainingDivergedError
 from mmrtad.files import write_atomically
 from mmrtad.metrics.operating_point import FALLBACK_THRESHOLD
@@ -17,6 +19,7 @@ from mmrtad.models.model_file import save_tensors, write_model_file
 from mmrtad.pruning.hook import unwrapped_model
 
 DETECTIONS_FILE = "detections.npz"
+_RUN_FILES = (HISTORY_FILE, DETECTIONS_FILE, "model.pth", "best.pth", "last.pth")
 
 
 def input_size(cfg: Config) -> int | None:
@@ -47,8 +50,19 @@ class AtomicCheckpointHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         self._folder, self._first_epoch = Path(runner.work_dir), runner.epoch
+        if not runner._resume and is_main_process() and (self._folder / "last.pth").exists():
+            self._set_earlier_run_aside(runner)
         for metric in label_metrics(runner.val_loop):
             metric.save_to = self._folder / DETECTIONS_FILE
+
+    def _set_earlier_run_aside(self, runner: Runner) -> None:
+        """A forgotten `--resume` must not cost the run that was meant to go on."""
+        aside = Path(mkdtemp(prefix=f"before_{runner.timestamp}_", dir=self._folder))
+        for name in _RUN_FILES:
+            if (self._folder / name).exists():
+                (self._folder / name).replace(aside / name)
+        (self._folder / "last_checkpoint").unlink(missing_ok=True)
+        runner.logger.warning(f"Starting afresh; the earlier run's files are now in {aside}")
 
     def before_train_epoch(self, runner: Runner) -> None:
         start = time.monotonic()
@@ -76,6 +90,8 @@ class AtomicCheckpointHook(Hook):
     def _checkpoint(self, runner: Runner) -> dict:
         """What `Runner.resume` reads. The Runner's own has config text, which tools execute."""
         state = unwrapped_model(runner).state_dict()
+        if not all(tensor.isfinite().all() for tensor in state.values()):
+            raise TrainingDivergedError(runner.epoch, runner.work_dir)
         checkpoint = {
             "meta": {
                 "epoch": runner.epoch,
@@ -91,8 +107,6 @@ class AtomicCheckpointHook(Hook):
         if runner.param_schedulers:
             checkpoint["param_schedulers"] = [s.state_dict() for s in runner.param_schedulers]
         runner.call_hook("before_save_checkpoint", checkpoint=checkpoint)
-        if not all(tensor.isfinite().all() for tensor in checkpoint["state_dict"].values()):
-            raise TrainingDivergedError(runner.epoch, runner.work_dir)
         return checkpoint
 
     def _save_last(self, runner: Runner, checkpoint: dict) -> None:

@@ -17,9 +17,10 @@ from torch import Tensor
 from mmrtad.compat.devices import reuse_freed_memory
 from mmrtad.data.cache import CachedLabelDataset
 from mmrtad.engine.classes import fit_head_to_data
+from mmrtad.engine.compiled_loss import CompiledLoss
 from mmrtad.engine.schedule import FlatCosineLR
 from mmrtad.errors import TrainingDivergedError
-from mmrtad.pruning.hook import unwrapped_model
+from mmrtad.pruning.hook import GroupFisherPruningHook, unwrapped_model
 
 _BATCHES_AHEAD = 2
 
@@ -31,10 +32,16 @@ class RTADTrainLoop(EpochBasedTrainLoop):
     Args:
         read_every: On a GPU, the steps between copies of the losses to the host. Hooks see
             the mean of the latest such run of steps.
+        compile: The options of `CompiledLoss`, to use it. A pruning run stays eager.
     """
 
     def __init__(
-        self, runner: Runner, dataloader: Any, read_every: int = 10, **options: Any
+        self,
+        runner: Runner,
+        dataloader: Any,
+        read_every: int = 10,
+        compile: dict | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(runner, dataloader, **options)
         model = unwrapped_model(runner)
@@ -43,6 +50,7 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         if on_cpu:
             reuse_freed_memory()
         self.read_every = 1 if on_cpu else read_every
+        self.compile_options = compile
         self._unread: list[Tensor] = []
         self._losses: dict[str, float] = {}
 
@@ -51,6 +59,12 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         for scheduler in self.runner.param_schedulers or ():
             if isinstance(scheduler, FlatCosineLR):
                 scheduler.seek(self._iter)
+        is_pruning = any(isinstance(hook, GroupFisherPruningHook) for hook in self.runner.hooks)
+        if self.compile_options is not None and not is_pruning:
+            model = unwrapped_model(self.runner)
+            model.loss = CompiledLoss(
+                model.loss, self.dataloader.batch_size, **self.compile_options
+            )
         return super().run()
 
     def run_epoch(self) -> None:

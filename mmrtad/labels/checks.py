@@ -57,11 +57,12 @@ def check_draft(draft: Draft) -> LabelSet:
     by_split: dict[str | None, list[Picture]] = {}
     for i, header in headers.items():
         entry, own = draft.entries[i], slice(starts[i], starts[i + 1])
-        columns = boxes[own], labels[own], ignored[own], areas[own]
-        place = header.fingerprint, entry.location, entry.sequence
-        by_split.setdefault(entry.split, []).append(
-            Picture(entry.path, *header[:2], *columns, *place)
+        picture = Picture(
+            entry.path, *header[:2], boxes[own], labels[own], ignored[own], areas[own]
         )
+        picture.fingerprint = header.fingerprint
+        picture.location, picture.sequence = entry.location, entry.sequence
+        by_split.setdefault(entry.split, []).append(picture)
 
     splits = _settle_splits(by_split, draft)
     _report_leaks(splits, draft.problems)

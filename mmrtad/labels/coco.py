@@ -44,9 +44,13 @@ def read_coco_folder(root: Path, json_files: list[Path]) -> Draft | None:
     read: list[Path] = []
     # Train first, since its order of classes is the set's; files of no split last.
     for path in sorted(splits, key=lambda p: ("train", "val", "test", None).index(splits[p])):
-        if splits[path] is None and read and splits[read[0]] is not None:
+        content = load_json(path)
+        if not is_coco(content):
+            if isinstance(content, dict) and "images" in content:
+                draft.notes.append(f"{path.name} was not read: it has no annotations.")
+        elif splits[path] is None and read and splits[read[0]] is not None:
             draft.notes.append(f"{path.name} was not read: its name gives no split.")
-        elif is_coco(content := load_json(path)):
+        else:
             if splits[path] is None and read:
                 raise InputError(
                     f"{root} holds several COCO files ({read[0].name}, {path.name}); name one,"

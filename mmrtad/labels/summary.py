@@ -7,7 +7,7 @@ from mmrtad.labels.record import LabelSet
 
 
 def summarise(labels: LabelSet) -> dict:
-    splits = {
+    splits: dict[str, dict] = {
         split: {
             "images": len(pictures),
             "empty_images": sum(not len(picture.labels) for picture in pictures),

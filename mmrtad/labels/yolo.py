@@ -40,7 +40,7 @@ def is_data_yaml(content: Any) -> bool:
 def read_data_yaml(path: Path, content: dict) -> Draft:
     """The `download` entry, a script, is never looked at."""
     draft = Draft(path.parent, "YOLO")
-    pictures = []
+    pictures: list[tuple[str, str | None]] = []
     for key, split in _SPLIT_KEYS.items():
         places = content.get(key) or []
         for place in places if isinstance(places, list) else [places]:
@@ -155,7 +155,7 @@ def _add_pictures(
 
 def _read_rows(file: str | None, is_pose: bool) -> list[tuple[float, ...]]:
     """Class, x1, y1, x2, y2 for each line."""
-    rows = []
+    rows: list[tuple[float, ...]] = []
     for number, line in enumerate(load_text(file).splitlines() if file else (), 1):
         if not (fields := line.partition("#")[0].split()):
             continue
@@ -176,6 +176,7 @@ def _read_rows(file: str | None, is_pose: bool) -> list[tuple[float, ...]]:
             )
         if max(values) > _LARGEST_FRACTION:
             raise InputError(
-                f"Line {number} of {file} looks like pixels, but YOLO needs normalised (0 to 1) values."
+                f"Line {number} of {file} looks like pixels,"
+                " but YOLO needs normalised (0 to 1) values."
             )
     return rows

@@ -45,7 +45,7 @@ def find_mistakes(found: Detections, truth: Truth, num_classes: int, threshold: 
     false_alarms = found[boxes == UNMATCHED]
     confusion = np.zeros((num_classes + 1, num_classes + 1), int)
     np.add.at(confusion, (np.append(truth.labels, num_classes)[boxes], found.labels), 1)
-    np.add.at(confusion, (truth.labels[missed], num_classes), 1)
+    np.add.at(confusion[:, -1], truth.labels[missed], 1)
     occupied = set(truth.pictures[~truth.crowd].tolist())
     empty = set(range(truth.picture_count)) - set(truth.pictures.tolist())
     flagged = set(found.pictures.tolist())

@@ -105,7 +105,8 @@ class SharedHead(BaseModule):
     def loss(self, features: Levels, truth: BoxBatch | SampleList) -> dict[str, Tensor]:
         if not isinstance(truth, BoxBatch):
             truth = BoxBatch.from_samples(truth)
-        return self.loss_by_feat(*self(features), truth)
+        logits, distances = self(features)
+        return self.loss_by_feat(logits, distances, truth)
 
     def loss_by_feat(self, logits: Levels, distances: Levels, truth: BoxBatch) -> dict[str, Tensor]:
         flat_logits, boxes, priors = self.decode(logits, distances)
@@ -124,9 +125,10 @@ class SharedHead(BaseModule):
         best, cells = candidates.topk(min(self.test_cfg["nms_pre"], candidates.shape[1]))
         priors, labels = cells // self.num_classes, cells % self.num_classes
         boxes = boxes.gather(1, priors[..., None].expand(-1, -1, 4))
+        scores = best.sigmoid()
         return [
-            self._suppress(*picture, sample.metainfo, rescale)
-            for *picture, sample in zip(boxes, best.sigmoid(), labels, samples, strict=True)
+            self._suppress(boxes[i], scores[i], labels[i], sample.metainfo, rescale)
+            for i, sample in enumerate(samples)
         ]
 
     def _suppress(

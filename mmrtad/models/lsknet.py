@@ -25,10 +25,10 @@ def gelu(x: Tensor) -> Tensor:
 class LargeSelectiveKernel(nn.Module):
     """Gates its input with a per-pixel blend of a 5 x 5 and a 23 x 23 receptive field."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, method: str) -> None:
         super().__init__()
-        self.conv0 = LargeDepthwiseConv(width, 5)
-        self.conv_spatial = LargeDepthwiseConv(width, 7, dilation=3)
+        self.conv0 = LargeDepthwiseConv(width, 5, method=method)
+        self.conv_spatial = LargeDepthwiseConv(width, 7, dilation=3, method=method)
         self.conv1 = nn.Conv2d(width, width // 2, 1)
         self.conv2 = nn.Conv2d(width, width // 2, 1)
         self.pool = ChannelMeanMax()
@@ -43,10 +43,10 @@ class LargeSelectiveKernel(nn.Module):
 
 
 class Attention(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, method: str) -> None:
         super().__init__()
         self.proj_1 = nn.Conv2d(width, width, 1)
-        self.spatial_gating_unit = LargeSelectiveKernel(width)
+        self.spatial_gating_unit = LargeSelectiveKernel(width, method)
         self.proj_2 = nn.Conv2d(width, width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -66,10 +66,12 @@ class Mlp(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, mlp_ratio: int, drop_path: float, layer_scale: float) -> None:
+    def __init__(
+        self, width: int, mlp_ratio: int, drop_path: float, layer_scale: float, method: str
+    ) -> None:
         super().__init__()
         self.norm1 = nn.BatchNorm2d(width)
-        self.attn = Attention(width)
+        self.attn = Attention(width, method)
         self.norm2 = nn.BatchNorm2d(width)
         self.mlp = Mlp(width, width * mlp_ratio)
         self.drop_path = DropPath(drop_path)
@@ -95,6 +97,7 @@ class LSKNet(BaseModule):
     Args:
         out_indices: The stages to return, from 0.
         frozen_stages: How many leading stages do not train.
+        large_kernels: The `method` of `LargeDepthwiseConv`; it changes only the speed.
         init_cfg: `dict(type="Pretrained", checkpoint=..., prefix=...)` loads strictly.
     """
 
@@ -107,6 +110,7 @@ class LSKNet(BaseModule):
         layer_scale: float = 0.01,
         out_indices: Sequence[int] = (1, 2, 3),
         frozen_stages: int = 0,
+        large_kernels: str = "auto",
         init_cfg: dict | None = None,
     ) -> None:
         super().__init__(init_cfg)
@@ -117,7 +121,10 @@ class LSKNet(BaseModule):
         in_width = 3
         for i, (width, depth, ratio) in enumerate(zip(widths, depths, mlp_ratios, strict=True), 1):
             kernel_size, stride = (7, 4) if i == 1 else (3, 2)
-            blocks = [Block(width, ratio, next(drop_rates), layer_scale) for _ in range(depth)]
+            blocks = [
+                Block(width, ratio, next(drop_rates), layer_scale, large_kernels)
+                for _ in range(depth)
+            ]
             self.add_module(
                 f"patch_embed{i}", patch_embedding(in_width, width, kernel_size, stride)
             )

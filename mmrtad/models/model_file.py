@@ -57,7 +57,8 @@ _ALLOWED_TYPES = frozenset(
         "nms",
     ]
 )
-_INITIALISATION_KEYS = ("init_cfg", "pretrained", "_scope_")
+_RUN_ONLY_KEYS = ("init_cfg", "pretrained", "_scope_", "large_kernels")
+_PARTS = ("architecture", "preprocessing", "meta", "state_dict")
 _MAX_NESTING = 16
 _MAX_NUMBER = 100_000
 
@@ -99,9 +100,9 @@ def write_model_file(
 
 
 def _plain(value: Any) -> Any:
-    """Built-in containers only, without the keys that would fetch starting weights."""
+    """Built-in containers only, without the keys for starting weights or for one kind of device."""
     if isinstance(value, Mapping):
-        return {k: _plain(v) for k, v in value.items() if k not in _INITIALISATION_KEYS}
+        return {k: _plain(v) for k, v in value.items() if k not in _RUN_ONLY_KEYS}
     if isinstance(value, list | tuple):
         return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
     return value
@@ -118,6 +119,8 @@ def read_model_file(path: str | Path) -> dict:
         raise InputError(f"{path} is not an mmrtad model file; use the model.pth that fit writes.")
     if content.get("format_version") != FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer mmrtad; upgrade to open it.")
+    if not all(isinstance(content.get(part), dict) for part in _PARTS):
+        raise InputError(f"{path} is damaged: it lacks one of {', '.join(_PARTS)}.")
     return content
 
 
@@ -131,7 +134,7 @@ def _check(value: Any, path: str | Path, depth: int) -> None:
     if depth > _MAX_NESTING or (isinstance(value, int) and value > _MAX_NUMBER):
         raise InputError(f"{path} describes a network beyond the limits of depth or width.")
     if isinstance(value, dict):
-        refused = [key for key in _INITIALISATION_KEYS if key in value]
+        refused = [key for key in _RUN_ONLY_KEYS if key in value]
         if "type" in value and str(value["type"]) not in _ALLOWED_TYPES:
             refused.append(value["type"])
         if refused:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from torch import nn
 
@@ -21,6 +22,9 @@ Channels = tuple[Group, ...]
 """A tensor's channel axis: one group, or several after a concatenation."""
 
 Widths = Mapping[Group, int]
+
+Term = tuple[int, Channels, Channels | None]
+"""Multiply-accumulates as (count, a, b): count x the width of a x that of b, if there is one."""
 
 
 @dataclass(eq=False)
@@ -43,8 +47,7 @@ class Graph:
     layers: list[Layer] = field(default_factory=list)
     # Bare per-channel parameters, such as layer scales.
     scales: dict[nn.Parameter, Channels] = field(default_factory=dict)
-    # Multiply-accumulates as (count, a, b): count x width of a x width of b, or x a alone.
-    terms: list[tuple[int, Channels, Channels | None]] = field(default_factory=list)
+    terms: list[Term] = field(default_factory=list)
 
     @property
     def groups(self) -> list[Group]:
@@ -54,17 +57,30 @@ class Graph:
 
     def macs(self, widths: Widths | None = None) -> int:
         """As `mmengine.analysis` counts them, were the groups cut to `widths`."""
-        cut = widths or {}
+        return _sum_terms(self.terms, widths or {})
 
-        def total(channels: Channels | None) -> int:
-            return 1 if channels is None else sum(cut.get(g, g.width) for g in channels)
+    def macs_saved(self, widths: Widths, group: Group, count: int) -> int:
+        """By taking `count` more channels from `group`."""
+        terms = self._terms_with[group]
+        return _sum_terms(terms, widths) - _sum_terms(
+            terms, {**widths, group: widths[group] - count}
+        )
 
-        return sum(count * total(a) * total(b) for count, a, b in self.terms)
+    @cached_property
+    def _terms_with(self) -> dict[Group, list[Term]]:
+        return {g: [t for t in self.terms if g in t[1] + (t[2] or ())] for g in self.groups}
 
     def memory(self, group: Group) -> int:
         """The conv activations that one channel of the group takes up."""
         convs = (layer for layer in self.layers if isinstance(layer.module, nn.Conv2d))
         return sum(conv.positions * conv.outputs.count(group) for conv in convs)
+
+
+def _sum_terms(terms: list[Term], widths: Widths) -> int:
+    def total(channels: Channels | None) -> int:
+        return 1 if channels is None else sum(widths.get(g, g.width) for g in channels)
+
+    return sum(count * total(a) * total(b) for count, a, b in terms)
 
 
 def spans(channels: Channels) -> Iterator[tuple[Group, slice]]:

@@ -39,6 +39,7 @@ def remove_channels(
     A block that would overshoot `final_share` is passed over while a smaller one exists.
     """
     full, widths = graph.macs(), live_widths(masks)
+    memory = {group: graph.memory(group) for group in masks}
     while (macs := graph.macs(widths)) > share * full:
         options = []
         for group, width in widths.items():
@@ -46,8 +47,8 @@ def remove_channels(
                 continue
             count = width % ALIGNMENT or ALIGNMENT
             weakest = scores[group].masked_fill(~masks[group], torch.inf).topk(count, largest=False)
-            left = graph.macs({**widths, group: width - count})
-            saving = count * graph.memory(group) if normalise == "memory" else macs - left
+            left = macs - graph.macs_saved(widths, group, count)
+            saving = count * memory[group] if normalise == "memory" else macs - left
             overshoot = max(0, (final_share - OVERSHOOT) * full - left)
             options.append(
                 (overshoot, float(weakest.values.sum()) / saving, group, weakest.indices)

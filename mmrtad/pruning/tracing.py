@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from mmrtad.models.channel_layers import ChannelLayerNorm, ChannelMeanMax
 from mmrtad.models.widths import is_depthwise
-from mmrtad.pruning.groups import Channels, Graph, Group, Layer
+from mmrtad.pruning.groups import Channels, Graph, Group, Layer, Term
 
 _LAYERS = (nn.Conv2d, _BatchNorm, ChannelLayerNorm, ChannelMeanMax)
 _CHANNELWISE = frozenset(
@@ -220,7 +220,7 @@ class _Tracer(TorchFunctionMode):
         return graph
 
 
-def _macs_term(layer: Layer) -> tuple[int, Channels, Channels | None]:
+def _macs_term(layer: Layer) -> Term:
     module = layer.module
     if layer.mixes_channels:
         assert isinstance(module, nn.Conv2d)

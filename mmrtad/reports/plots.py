@@ -16,13 +16,13 @@ from mmrtad.reports.annotate import COLOURS
 
 MAX_PLOTTED_CLASSES = 60
 _MAX_LEGEND = len(COLOURS)
-_STYLE = {
+_STYLE: dict = {
     "svg.fonttype": "none",  # the browser draws the text, in any script
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
     "text.parse_math": False,  # a class name with dollar signs stays text
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
     "figure.constrained_layout.use": True,
     "legend.frameon": False,
 }
@@ -34,7 +34,7 @@ def _as_svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
     @wraps(draw)
     def render(*args: Arguments.args, **kwargs: Arguments.kwargs) -> bytes:
         svg = BytesIO()
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             draw(*args, **kwargs).savefig(svg, format="svg", metadata={"Date": None})
         return svg.getvalue()
@@ -70,9 +70,9 @@ def precision_recall_curves(precision: np.ndarray, classes: Sequence[str]) -> Fi
     """`precision` is (classes, RECALLS), NaN for a class without boxes."""
     figure = Figure(figsize=(6, 4.4))
     axes = figure.subplots()
-    scored = np.flatnonzero(~np.isnan(precision[:, 0]))
+    scored = np.flatnonzero(~np.isnan(precision[:, 0])).tolist()
     is_few = len(scored) <= _MAX_LEGEND
-    style = {} if is_few else {"color": "#BBBBBB", "linewidth": 0.7}
+    style: dict = {} if is_few else {"color": "#BBBBBB", "linewidth": 0.7}
     lines = [axes.plot(RECALLS, precision[i], **style)[0] for i in scored[:MAX_PLOTTED_CLASSES]]
     entries = list(zip(lines, (classes[i] for i in scored), strict=True)) if is_few else []
     if len(scored) > 1:

@@ -15,6 +15,7 @@ from mmrtad.workflows.catalogue import DEFAULT_MODEL, find_config
 
 _LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 _SIZE_KEYS = ("size", "scale", "img_scale", "crop_size")
+_MAX_WORKERS = 8
 _CPU_BATCH_PIXELS = 1_700_000  # RTAD then needs about 5 GB
 _GPU_BYTES_PER_PIXEL = 3000  # an fp32 step of RTAD takes about 2,700
 _NORMALISATION_KEYS = ("mean", "std", "bgr_to_rgb")
@@ -77,6 +78,8 @@ def set_loaders(cfg: Config, batch: int, device: torch.device) -> None:
         loader.batch_size = batch
         if device.type == "cuda":
             loader.pin_memory = True
+            if loader.get("num_workers"):
+                loader.num_workers = min(_MAX_WORKERS, os.cpu_count() or 1)
         else:  # the network needs every core, so worker processes would only cost memory
             loader.update(num_workers=0, persistent_workers=False)
 

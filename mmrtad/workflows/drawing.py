@@ -18,7 +18,8 @@ def draw_data_set(folder: Path, counts: dict[str, int], size: int = 128, seed: i
     random = np.random.default_rng(seed)
     for split, count in counts.items():
         (folder / split).mkdir(parents=True, exist_ok=True)
-        images, annotations = [], []
+        images = []
+        annotations: list[dict] = []
         for index in range(count):
             picture, animals = _draw_scene(random, size)
             name = f"{index:04d}.jpg"

@@ -43,7 +43,7 @@ def evaluate(
     cfg.test_dataloader.dataset.split = split
     cfg.load_from = str(model.absolute())
     with TemporaryDirectory(ignore_cleanup_errors=True) as cfg.work_dir, quietly():
-        runner = build_runner(cfg)
+        runner = build_runner(cfg, "eval")
         runner.test()
     (metric,) = label_metrics(runner.test_loop)
     if metric.latest is None:

@@ -4,13 +4,13 @@ import gc
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from uuid import uuid4
 
 from mmengine import Config
 from mmengine.dist import barrier, is_main_process
 
 from mmrtad.engine.checkpoints import DETECTIONS_FILE
 from mmrtad.engine.progress import HISTORY_FILE
+from mmrtad.errors import InputError
 from mmrtad.files import write_atomically, write_json
 from mmrtad.labels.loading import load_json
 from mmrtad.labels.reading import shared_labels
@@ -54,6 +54,8 @@ def _check_plan(plan: Plan, labels: LabelSet, say: Say) -> None:
     """Find now what would otherwise stop the run after hours."""
     options = plan.options
     assert options.keep is not None and options.size is not None
+    if not any(labels.box_counts("train")):
+        raise InputError(f"{labels.source} has no box in its train split.")
     initial = read_model_file(options.init) if options.init else None
     with quietly():
         detector = build_detector(plan.configs["train"].model, initial and initial["state_dict"])
@@ -73,9 +75,9 @@ def _run_phase(name: str, cfg: Config, say: Say) -> None:
     if can_resume:
         say(f"{name}: resuming from {checkpoint}")
     cfg = cfg.copy()
-    cfg.experiment_name = f"{name}_{uuid4().hex[:8]}"  # MMEngine shares loggers of equal name
+
     with quietly():
-        runner = build_runner(cfg)
+        runner = build_runner(cfg, name)
         if can_resume:  # set here, so that the saved config describes the whole phase
             runner._load_from, runner._resume = str(checkpoint), True
         runner.train()

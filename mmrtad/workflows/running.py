@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from uuid import uuid4
 
 import torch
 from mmdet.registry import RUNNERS
@@ -20,7 +21,10 @@ def start(device_name: str, launcher: str = "none") -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if device.type == "cuda" else device
 
 
-def build_runner(cfg: Config) -> Runner:
+def build_runner(cfg: Config, name: str | None = None) -> Runner:
+    """Name a Runner that is one of several in a process, or it may share another's log."""
+    if name is not None:
+        cfg.experiment_name = f"{name}_{uuid4().hex[:8]}"
     cfg.launcher = "pytorch" if is_distributed() else "none"  # the ranks have already met
     if is_distributed():
         cfg.setdefault("model_wrapper_cfg", {"type": "DeferredDataParallel"})

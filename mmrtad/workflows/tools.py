@@ -32,6 +32,11 @@ def _configure(args: Namespace) -> Config:
     return cfg
 
 
+def _require(checkpoint: str) -> None:
+    if "://" not in checkpoint and not Path(checkpoint).is_file():
+        raise InputError(f"The checkpoint {checkpoint} does not exist.")
+
+
 def train(args: Namespace) -> None:
     cfg = _configure(args)
     if args.auto_scale_lr:
@@ -42,11 +47,14 @@ def train(args: Namespace) -> None:
             cfg.resume, cfg.load_from = True, None
     elif args.resume is not None:
         cfg.resume, cfg.load_from = True, args.resume
+    if cfg.get("load_from"):
+        _require(cfg.load_from)
     build_runner(cfg).train()
 
 
 def test(args: Namespace) -> dict:
     cfg = _configure(args)
+    _require(args.checkpoint)
     cfg.resume, cfg.load_from = False, args.checkpoint
     if args.show or args.show_dir:
         cfg = trigger_visualization_hook(cfg, args)

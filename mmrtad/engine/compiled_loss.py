@@ -1,0 +1,40 @@
+"""The forward pass and loss through `torch.compile`, whose CUDA graphs need fixed shapes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mmrtad.models.boxes import IGNORED, BoxBatch
+
+
+class CompiledLoss:
+    """Pads a batch's boxes to one of a few counts. Any other batch runs eagerly, and whole.
+
+    Args:
+        loss: A detector's `loss`.
+        buckets: The counts, as mean boxes for each picture.
+        options: For `torch.compile`; `mode="reduce-overhead"` replays CUDA graphs.
+    """
+
+    def __init__(
+        self, loss: Callable, batch_size: int, buckets: Sequence[int] = (8, 24, 72), **options: Any
+    ) -> None:
+        self.eager = loss
+        self.batch_size = batch_size
+        self.capacities = sorted(batch_size * bucket for bucket in buckets)
+        self.compiled = torch.compile(loss, dynamic=False, **options)
+
+    def __call__(self, pictures: Tensor, truth: Any) -> dict[str, Tensor]:
+        fits = isinstance(truth, BoxBatch) and len(truth) <= self.capacities[-1]
+        if not fits or len(pictures) != self.batch_size:
+            return self.eager(pictures, truth)
+        missing = next(count for count in self.capacities if count >= len(truth)) - len(truth)
+        padded = BoxBatch(  # with ignored regions of no size, which change nothing
+            F.pad(truth.boxes, (0, 0, 0, missing)),
+            F.pad(truth.labels, (0, missing), value=IGNORED),
+            F.pad(truth.pictures, (0, missing)),
+        )
+        return self.compiled(pictures, padded)

@@ -1,0 +1,42 @@
+import pytest
+import torch
+from helpers import python
+from mmengine.logging import HistoryBuffer
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "mmrtad, mmdet.apis",
+        "mmdet, mmrtad, mmdet.apis",
+        "mmrtad.pruning.hook",
+        "mmrtad.workflows.fit",
+    ],
+)
+def test_components_register_in_any_import_order(imports):
+    script = f"import {imports}; from mmdet.registry import MODELS, HOOKS;"
+    script += "print('LSKNet' in MODELS, 'HistoryHook' in HOOKS)"
+    assert python("-c", script).stdout.split() == ["True", "True"]
+
+
+def test_nms_works_and_other_missing_ops_are_named():
+    from mmcv import _ext, ops
+
+    boxes = torch.tensor([[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 20, 30, 30]])
+    assert ops.nms(boxes, torch.tensor([0.5, 0.9, 0.7]), 0.5)[1].tolist() == [1, 2]
+    if _ext.__spec__.loader is None:
+        with pytest.raises(NotImplementedError, match="roi_align_forward"):
+            ops.roi_align(torch.zeros(1, 1, 8, 8), torch.zeros(1, 5), 2)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="older torch does not load weights only")
+def test_mmengine_checkpoints_load_but_getattr_reaches_nothing_else(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return getattr, (HistoryBuffer, "__init__")
+
+    torch.save({"log": HistoryBuffer([1.0, 3.0], [1, 1])}, tmp_path / "stock.pth")
+    assert torch.load(tmp_path / "stock.pth", weights_only=True)["log"].mean() == 2
+    torch.save(Payload(), tmp_path / "other.pth")
+    with pytest.raises(RuntimeError, match="not allowed"):
+        torch.load(tmp_path / "other.pth", weights_only=True)

@@ -1,0 +1,64 @@
+import os
+import sys
+from pathlib import Path
+
+# Tests run side by side, and start processes of their own: spinning threads would starve them.
+os.environ["OMP_NUM_THREADS"] = "1"
+if sys.platform == "linux":
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import mmrtad  # noqa: F401  before any of mmdet, which needs its stand-in ops
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def seeded_in_mmdet_scope():
+    import mmdet  # noqa: F401
+    import numpy as np
+    from mmengine import init_default_scope
+
+    init_default_scope("mmdet")
+    torch.manual_seed(0)
+    np.random.seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "MMRTAD_TEST_DATA" not in os.environ:
+        pytest.skip("MMRTAD_TEST_DATA is not set")
+    return Path(os.environ["MMRTAD_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def drawn(tmp_path_factory):
+    from mmrtad.workflows.drawing import draw_data_set
+
+    folder = tmp_path_factory.mktemp("drawn")
+    draw_data_set(folder, {"train": 32, "val": 9}, size=64)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def fitted(tmp_path_factory, drawn):
+    """A tiny model that has been through all three phases, and finds something."""
+    from helpers import tiny_fit
+
+    out = tmp_path_factory.mktemp("fitted")
+    tiny_fit(drawn, out, epochs=25, keep=0.9, finetune_epochs=5)
+    return out

@@ -1,0 +1,52 @@
+import pytest
+import torch
+from helpers import build, make_runner, random_truth, tiny_config, weights
+
+from mmrtad.engine.compiled_loss import CompiledLoss
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def loss_and_gradient(detector, loss, pictures, truth):
+    torch.manual_seed(1)
+    total = sum(loss(pictures, truth).values())
+    return total.detach(), torch.autograd.grad(total, detector.backbone.patch_embed1.proj.weight)
+
+
+def test_buckets_give_the_eager_loss_from_one_graph_each():
+    detector, graphs = build(), []
+    detector.bbox_head.init_weights()
+
+    def backend(graph, example_inputs):
+        graphs.append(graph)
+        return graph
+
+    compiled = CompiledLoss(
+        detector.loss, batch_size=2, buckets=(2, 5), backend=backend, fullgraph=True
+    )
+    # The last two are too crowded and too short for any bucket.
+    for count, per_picture in ((2, 0), (2, 1), (2, 2), (2, 3), (2, 5), (2, 9), (1, 1)):
+        batch = torch.randn(count, 3, 64, 64), random_truth(count, per_picture, 64)
+        torch.testing.assert_close(
+            *(loss_and_gradient(detector, loss, *batch) for loss in (compiled, detector.loss))
+        )
+    assert len(graphs) == 2
+
+
+@pytest.mark.parametrize(
+    ("device", "options"),
+    [
+        ("cpu", dict(backend="eager")),
+        pytest.param("cuda", dict(mode="reduce-overhead"), marks=needs_gpu),
+    ],
+)
+def test_compiled_run_follows_the_eager_one(drawn, tmp_path, device, options):
+    for name, compile_options in (("eager", None), ("compiled", options | dict(buckets=[20]))):
+        cfg = tiny_config(drawn, tmp_path / name)
+        cfg.train_cfg.compile, cfg.model.backbone.drop_path_rate = compile_options, 0
+        cfg.optim_wrapper.update(precision="fp32", optimizer=dict(type="SGD", lr=0.001))
+        runner = make_runner(cfg, device)
+        runner.train()
+    assert isinstance(runner.model.loss, CompiledLoss)
+    eager, compiled = (weights(tmp_path / name / "model.pth") for name in ("eager", "compiled"))
+    torch.testing.assert_close(compiled, eager, atol=2e-3, rtol=2e-2)

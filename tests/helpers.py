@@ -1,0 +1,127 @@
+"""Tiny networks, runs and commands for the tests."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from uuid import uuid4
+
+import mmdet
+import torch
+from mmdet.registry import MODELS
+from mmengine import Config
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from torch import nn
+
+from mmrtad.compat.devices import select_device
+from mmrtad.models.boxes import BoxBatch
+from mmrtad.workflows.configs import load_config, set_data, set_size
+from mmrtad.workflows.fit import fit
+from mmrtad.workflows.options import FitOptions
+
+REPOSITORY = Path(__file__).parents[1]
+MMDET = Path(mmdet.__file__).parent / ".mim"
+TINY = "rtad_demo.py"
+PAPER = "rtad_300e_ap10k.py"
+STOCK = {
+    "rtmdet-s": MMDET / "configs/rtmdet/rtmdet_s_8xb32-300e_coco.py",
+    "yolox-s": MMDET / "configs/yolox/yolox_s_8xb8-300e_coco.py",
+}
+
+
+def model_config(name, num_classes=3):
+    model = Config.fromfile(STOCK[name]).model if name in STOCK else load_config(name).model
+    model.backbone.pop("init_cfg", None)
+    model.bbox_head.num_classes = num_classes
+    return model
+
+
+def build(name=TINY, num_classes=3, **options):
+    return MODELS.build({**model_config(name, num_classes), **options})
+
+
+@torch.no_grad()
+def lively(network):
+    """Layer scales near 1 and uneven norms, so that no path is too faint to show a fault."""
+    for name, parameter in network.named_parameters():
+        if "layer_scale" in name:
+            parameter.uniform_(0.8, 1.2)
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d | nn.LayerNorm):
+            layer.weight.uniform_(0.5, 1.5)
+            layer.bias.normal_(std=0.3)
+    return network
+
+
+def random_truth(pictures, per_picture, size, num_classes=3):
+    """Boxes that are large enough to hold a grid point."""
+    count = pictures * per_picture
+    corners = torch.rand(count, 2) * size * 0.6
+    boxes = torch.cat([corners, corners + 10 + torch.rand(count, 2) * (size * 0.4 - 10)], dim=1)
+    return BoxBatch(boxes, torch.randint(num_classes, (count,)), torch.randint(pictures, (count,)))
+
+
+def tiny_config(data, work_dir, base=TINY, epochs=2, batch=8, size=64, validate=False):
+    cfg = load_config(base)
+    preprocessor = cfg.model.data_preprocessor
+    cfg.model = {**load_config(TINY).model, "data_preprocessor": preprocessor}
+    set_data(cfg, data)
+    set_size(cfg, size)
+    cfg.work_dir, cfg.log_level, cfg.randomness = str(work_dir), "WARNING", {"seed": 0}
+    cfg.train_cfg.max_epochs = epochs
+    cfg.train_dataloader.update(batch_size=batch, num_workers=0, persistent_workers=False)
+    cfg.val_dataloader.num_workers = cfg.test_dataloader.num_workers = 0
+    if not validate:
+        cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+    return cfg
+
+
+def make_runner(cfg, device="cpu", **callbacks):
+    """A stock Runner. Each callback, named as a hook's stage, is given the runner."""
+    select_device(device)
+    cfg.experiment_name = uuid4().hex
+    runner = Runner.from_cfg(cfg)
+    methods = {
+        stage: lambda self, runner, call=call, **_: call(runner)
+        for stage, call in callbacks.items()
+    }
+    runner.register_hook(type("Spy", (Hook,), methods)(), "LOWEST")
+    return runner
+
+
+def tiny_fit(data, out, say=lambda text: None, **options):
+    defaults = dict(model=TINY, size=64, batch=8, epochs=1, keep=1.0, device="cpu")
+    return fit(FitOptions(data, out, **defaults | options), say)
+
+
+def run(*command, check=True, **options):
+    done = subprocess.run(
+        [str(part) for part in command], capture_output=True, text=True, **options
+    )
+    assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done
+
+
+def python(*arguments, **options):
+    return run(sys.executable, *arguments, **options)
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["state_dict"]
+
+
+def assert_same_weights(a, b):
+    torch.testing.assert_close(weights(a), weights(b), rtol=0, atol=0)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def two_ranks():
+    """Python's arguments for torchrun on loopback."""
+    address = ["--master_addr=127.0.0.1", f"--master_port={free_port()}"]
+    return ["-m", "torch.distributed.run", "--nproc_per_node=2", *address]

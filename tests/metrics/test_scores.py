@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from mmrtad.labels.record import Picture
+from mmrtad.metrics.evaluation import Evaluation
+from mmrtad.metrics.matching import Detections, box_areas
+
+COCO_ORDER = ("ap", "ap50", "ap75", "ap_s", "ap_m", "ap_l", "ar1", "ar10", "ar100")
+
+
+def picture(boxes, labels, crowd=None):
+    boxes = np.array(boxes, float).reshape(-1, 4)
+    crowd = np.zeros(len(boxes), bool) if crowd is None else crowd
+    return Picture("", 400, 400, boxes, np.array(labels, int), crowd, box_areas(boxes))
+
+
+def detections(*pictures):
+    """Each picture's rows of x1, y1, x2, y2, score, label."""
+    tables = [np.array(rows, float).reshape(-1, 6) for rows in pictures]
+    return Detections.join([(t[:, :4], t[:, 4], t[:, 5].astype(int)) for t in tables])
+
+
+def pycocotools_stats(pictures, found):
+    def xywh(box):
+        return [*box[:2], *(box[2:] - box[:2])]
+
+    truth = COCO()
+    rows = [
+        (i, *row)
+        for i, p in enumerate(pictures)
+        for row in zip(p.boxes, p.labels, p.ignored, p.areas, strict=True)
+    ]
+    truth.dataset = {
+        "info": {},
+        "images": [{"id": i} for i in range(len(pictures))],
+        "categories": [{"id": i} for i in range(4)],
+        "annotations": [
+            {
+                "id": n,
+                "image_id": i,
+                "bbox": xywh(box),
+                "category_id": label,
+                "iscrowd": int(crowd),
+                "area": area,
+            }
+            for n, (i, box, label, crowd, area) in enumerate(rows, 1)
+        ],
+    }
+    truth.createIndex()
+    results = [
+        {"image_id": i, "bbox": xywh(box), "score": score, "category_id": label}
+        for i, box, score, label in zip(*vars(found).values(), strict=True)
+    ]
+    evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
+    evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
+    return {
+        name: 100 * value
+        for name, value in zip(COCO_ORDER, evaluation.stats, strict=False)
+        if value >= 0
+    }
+
+
+@given(st.integers(0, 9999), st.sampled_from([4, 130]))
+def test_every_figure_equals_pycocotools(seed, guesses):
+    random, pictures, rows = np.random.default_rng(seed), [], []
+    for count in [3, *random.integers(0, 8, 5)]:
+        corners = random.integers(0, 60, (count, 2))
+        boxes = np.hstack([corners, corners + random.integers(8, 140, (count, 2))])
+        labels = random.integers(0, 3, count)
+        pictures.append(picture(boxes, labels, random.random(count) < 0.2))
+        # Whole pixels and two-digit scores, so that ties occur.
+        sources = random.integers(count, size=count * guesses) if count else []
+        near = boxes[sources] + random.integers(-3, 4, (len(sources), 4))
+        named = np.where(random.random(len(sources)) < 0.8, labels[sources], 3)
+        rows.append(
+            [
+                *np.column_stack([near, random.random(len(sources)).round(2), named]),
+                [0, 0, 9, 9, 0.5, 0],
+            ]
+        )
+    found = detections(*rows)
+    ours = Evaluation(pictures, found, "abcd").curves.summary()
+    assert ours == pytest.approx(pycocotools_stats(pictures, found), abs=1e-9)
+
+
+def test_model_that_finds_nothing_scores_zero():
+    scores = Evaluation([picture([0, 0, 9, 9], [0])], detections([]), "ab").scores()
+    assert (scores["ap"], scores["f1"], scores["per_class"]) == (0, 0, {"a": 0, "b": None})
+
+
+def test_threshold_confusion_and_rates_by_hand():
+    left, right = [0, 0, 50, 50], [100, 0, 150, 50]
+    pictures = [
+        picture([left, right], [0, 1]),
+        picture([left], [1]),
+        picture([], []),
+        picture([left], [0]),
+    ]
+    found = detections(
+        [[*left, 0.9, 0], [*right, 0.8, 0]],  # one right, one under the wrong name
+        [[*left, 0.6, 1], [*right, 0.2, 1]],
+        [[*left, 0.7, 1]],
+        [],
+    )
+    evaluation = Evaluation(pictures, found, "ab")
+    assert evaluation.threshold == pytest.approx(0.4)  # between 0.6 and 0.2
+    assert evaluation.f1 == pytest.approx(100 * 2 * 2 / (4 + 4))
+    assert evaluation.mistakes.confusion.tolist() == [[1, 0, 1], [1, 1, 0], [0, 1, 0]]
+    assert evaluation.mistakes.rates == {
+        "animal_pictures_with_a_miss": (1, 3),
+        "animal_pictures_called_empty": (1, 3),
+        "pictures_with_a_false_alarm": (1, 4),
+        "empty_pictures_called_animal": (1, 1),
+    }

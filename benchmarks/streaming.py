@@ -97,9 +97,7 @@ def main() -> None:
         decoded = sum(len(batch["tiles"]) for batch in loader) / (time.perf_counter() - began)
         cached, _, _ = train(args, root, needed_gb * 2)
     print(f"pictures/s: decoding {decoded:.1f}, cached {cached:.1f}, streamed {streamed:.1f}")
-    print(
-        f"streamed is {streamed / min(decoded, cached):.0%} of the slower; peak GB by epoch: {peaks}"
-    )
+    print(f"{streamed / min(decoded, cached):.0%} of the slower; peak GB by epoch: {peaks}")
 
 
 if __name__ == "__main__":

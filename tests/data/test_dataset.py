@@ -86,7 +86,7 @@ def test_training_and_validation_see_a_rotated_picture_alike(tmp_path, suffix):
         size = (64, 32) if orientation < 5 else (32, 64)
         shots.append(Shot(path.name, [("gnu", 1, 1, 9, 9)], size=size, source=path))
     source = dict(data_root=write_coco(tmp_path / "set", shots), split="all")
-    validation = DATASETS.build(tiny_config(tmp_path, "").val_dataloader.dataset | source)
+    validation = DATASETS.build({**tiny_config(tmp_path, "").test_dataloader.dataset, **source})
     training = CachedLabelDataset(64, **source)
     for index in range(8):
         seen = collate_tiles([training[index]])["pixels"][0].permute(2, 0, 1)

@@ -1,3 +1,5 @@
+from statistics import median
+
 import pytest
 import torch
 from helpers import PAPER, build, lively, random_truth
@@ -5,13 +7,10 @@ from mmdet.registry import MODELS
 from mmengine.analysis import FlopAnalyzer
 from torch import nn
 
-from mmrtad.compat.devices import has_native_bf16
 from mmrtad.models.depthwise import LargeDepthwiseConv
 from mmrtad.models.lsknet import LSKNet
 from mmrtad.pruning.hook import trace_detector
 from mmrtad.workflows.configs import load_config
-
-CPU = torch.device("cpu")
 
 
 def test_paper_config_has_the_papers_counts():
@@ -80,9 +79,7 @@ def relative_error(value, reference):
 
 @pytest.mark.parametrize(("size", "bf16"), [(256, False), (640, False), (256, True), (640, True)])
 def test_tuned_path_has_plain_fp32s_gradients(size, bf16):
-    # Emulated bf16 is far too slow for the full network.
-    name = PAPER if not bf16 or has_native_bf16(CPU) else "rtad_demo.py"
-    tuned, plain = build(name), build(name, channels_last=False)
+    tuned, plain = build(PAPER), build(PAPER, channels_last=False)
     for parameter_name, parameter in tuned.named_parameters():
         if "layer_scale" in parameter_name:
             nn.init.constant_(parameter, 0.2)
@@ -109,8 +106,8 @@ def test_tuned_path_has_plain_fp32s_gradients(size, bf16):
         for (key, a), b in zip(tuned.named_parameters(), plain.parameters(), strict=True)
         if b.ndim == 4 and b.grad.any()
     }
-    assert len(errors) > 50
-    assert max(errors.values()) < (0.25 if bf16 else 0.01), max(errors, key=errors.get)
+    assert len(errors) > 50 and median(errors.values()) < (0.04 if bf16 else 1e-4)
+    assert max(errors.values()) < (0.35 if bf16 else 0.01), max(errors, key=errors.get)
 
 
 def test_frozen_stages_stay_frozen_in_training():

@@ -67,6 +67,10 @@ def _id(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def _name(category: dict) -> str:
+    return "" if category["name"] is None else str(category["name"])
+
+
 def _by_id(path: Path, kind: str, items: list[dict]) -> dict[str, dict]:
     by_id = {_id(item["id"]): item for item in items}
     if len(by_id) < len(items):
@@ -79,7 +83,7 @@ def _add_file(draft: Draft, path: Path, coco: dict, split: str | None, index: Pi
     images = _by_id(path, "picture", coco["images"])
     categories = _by_id(path, "category", coco["categories"])
     in_order = sorted(categories, key=lambda i: (len(i), i))
-    labels = {i: draft.class_index(str(categories[i]["name"])) for i in in_order}
+    labels = {i: draft.class_index(_name(categories[i])) for i in in_order}
     annotations = defaultdict(list)
     for annotation in coco["annotations"]:
         annotations[_id(annotation["image_id"])].append(annotation)

@@ -1,23 +1,30 @@
 """What a reader fills in: labels as the files state them, not yet checked against pictures."""
 
 import math
+import re
 import unicodedata
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mmrtad.errors import InputError
 from mmrtad.labels.record import Problems
 
 EMPTY_NAMES = frozenset({"empty", "blank", "blanks", "nothing", "none", "no animal"})
 NOT_FOUND = "picture not found, left out"
 NO_BOX = "species without a box, picture left out"
 UNLABELLED = "picture without labels, left out"
+_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
+
+
+def _tidy(name: str) -> str:
+    return " ".join(_INVISIBLE.sub(" ", name).split())
 
 
 def class_key(name: str) -> str:
     """Equal for spellings of a name that differ only in case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return _tidy(unicodedata.normalize("NFKC", name)).casefold()
 
 
 @dataclass(slots=True)
@@ -45,9 +52,11 @@ class Draft:
 
     def class_index(self, name: str) -> int:
         if name not in self._by_spelling:
+            if not _tidy(name):
+                raise InputError(f"{self.source} has a class without a name.")
             index = self._by_key.setdefault(class_key(name), len(self.classes))
             if index == len(self.classes):
-                self.classes.append(name.strip())
+                self.classes.append(_tidy(name))
             elif name != self.classes[index]:
                 example = f"{name!r} as {self.classes[index]!r}"
                 self.problems.add("class spelt in several ways, merged", example)

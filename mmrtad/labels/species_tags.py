@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mmrtad.errors import InputError, some
+from mmrtad.labels.draft import class_key
 from mmrtad.labels.loading import MAX_SET_BYTES, load_text
 from mmrtad.labels.locate import path_key, tails
 
@@ -82,10 +83,9 @@ def _read_table(path: Path) -> dict[str, Tags]:
             if cells.get("file") and cells.get("species"):
                 tags = rows[path_key(f"{cells.get('folder', '')}/{cells['file']}")]
                 tags.species.append(cells["species"])
-                tags.location, tags.sequence = (
-                    cells.get("location") or None,
-                    cells.get("sequence") or None,
-                )
+                # Two spellings of one site must not fall on both sides of a split.
+                tags.location = class_key(cells.get("location", "")) or None
+                tags.sequence = cells.get("sequence") or None
     except csv.Error as error:
         raise InputError(f"{path} is not valid CSV: {error}.") from error
     return rows

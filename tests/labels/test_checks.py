@@ -76,6 +76,7 @@ def scale_boxes(coco, factor):
         (lambda c: c["annotations"][0].update(category_id=42), "unlisted category ids: 42"),
         (lambda c: c["annotations"][0].update(bbox=[1, 2, 3]), "four numbers"),
         (lambda c: c["images"][1].update(file_name="a.jpg"), "listed twice"),
+        (lambda c: c["categories"][0].update(name=None), "class without a name"),
         (lambda c: scale_boxes(c, 1 / 80), "look normalised"),
         (
             lambda c: c["annotations"].extend(

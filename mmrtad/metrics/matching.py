@@ -66,6 +66,7 @@ def match(
     min_iou: np.ndarray,
     excluded: np.ndarray,
     by_class: bool = True,
+    exclusive: bool = True,
 ) -> np.ndarray:
     """Greedy matching, best detection first, under S settings at once.
 
@@ -75,6 +76,7 @@ def match(
     Args:
         min_iou: (S,)
         excluded: (G, S) boxes that count neither for nor against a detection.
+        exclusive: False lets every box take any number of detections.
 
     Returns:
         (D, S) each detection's box, or UNMATCHED.
@@ -98,7 +100,7 @@ def match(
             merit = (overlap + 2 * ~excluded[boxes]) * ((overlap >= min_iou) & ~taken[boxes])
             best, hit = boxes[merit.argmax(axis=0)], merit.any(axis=0)
             matched[rows.start + row, hit] = best[hit]
-            taken[best, settings] |= hit & ~truth.crowd[best]
+            taken[best, settings] |= hit & ~truth.crowd[best] & exclusive
     return matched
 
 

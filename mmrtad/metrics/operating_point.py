@@ -7,13 +7,14 @@ import numpy as np
 from mmrtad.metrics.matching import UNMATCHED, Detections, Truth, match
 
 FALLBACK_THRESHOLD = 0.3
+_HALF = np.array([0.5])
 
 
 def _match_at_half(
     found: Detections, truth: Truth, by_class: bool
 ) -> tuple[Detections, np.ndarray]:
     """The detections that are not on a crowd region, and each one's box."""
-    boxes = match(found, truth, np.array([0.5]), truth.crowd[:, None], by_class)[:, 0]
+    boxes = match(found, truth, _HALF, truth.crowd[:, None], by_class)[:, 0]
     counted = ~np.append(truth.crowd, False)[boxes]
     return found[counted], boxes[counted]
 
@@ -42,7 +43,10 @@ class Mistakes:
 def find_mistakes(found: Detections, truth: Truth, num_classes: int, threshold: float) -> Mistakes:
     found, boxes = _match_at_half(found[found.scores >= threshold], truth, by_class=False)
     missed = np.setdiff1d(np.flatnonzero(~truth.crowd), boxes)
-    false_alarms = found[boxes == UNMATCHED]
+    # A second detection of an animal that is there raises no false alarm.
+    spare = found[boxes == UNMATCHED]
+    nearest = match(spare, truth, _HALF, truth.crowd[:, None], by_class=False, exclusive=False)
+    false_alarms = spare[nearest[:, 0] == UNMATCHED]
     confusion = np.zeros((num_classes + 1, num_classes + 1), int)
     np.add.at(confusion, (np.append(truth.labels, num_classes)[boxes], found.labels), 1)
     np.add.at(confusion[:, -1], truth.labels[missed], 1)

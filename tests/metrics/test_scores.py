@@ -116,3 +116,11 @@ def test_threshold_confusion_and_rates_by_hand():
         "pictures_with_a_false_alarm": (1, 4),
         "empty_pictures_called_animal": (1, 1),
     }
+
+
+def test_second_detection_of_an_animal_is_no_false_alarm():
+    box = [0, 0, 50, 50]
+    found = detections([[*box, 0.9, 1], [*box, 0.8, 0]])
+    mistakes = Evaluation([picture([box], [0])], found, "ab").mistakes
+    assert mistakes.confusion.tolist() == [[0, 1, 0], [0, 0, 0], [1, 0, 0]]
+    assert mistakes.rates["pictures_with_a_false_alarm"] == (0, 1)

@@ -98,6 +98,7 @@ def main() -> None:
                     check=True,
                 )
             for form in ("coco", "yolo", "voc"):
+                time_check(root / form, count)  # brings the files into the system's cache
                 print(time_check(root / form, count), flush=True)
 
 

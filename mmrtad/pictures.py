@@ -14,7 +14,7 @@ READ_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 _JPEG_END = b"\xff\xd9"
-_TAIL_BYTES = 4096
+_TAIL_BYTES = 2048
 
 # MAX_PIXELS decides, and it is above Pillow's threshold for a warning.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -53,30 +53,30 @@ def read_picture(path: str, longest_side: int | None = None) -> Image.Image:
 
 
 def inspect_picture(path: str) -> Header | str:
-    """A picture's header, or why it cannot be read. A whole JPEG is not decoded."""
+    """A picture's header, or why it cannot be read. A JPEG that ends properly is not decoded."""
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=_TAIL_BYTES) as file:
             picture = _open(file)
-            header_end = file.tell()
-            length = os.fstat(file.fileno()).st_size
-            file.seek(max(header_end, length - _TAIL_BYTES))
-            tail = file.read()
+            header_end, length = file.tell(), file.seek(0, os.SEEK_END)
             file.seek(length // 2)
             middle = file.read(_TAIL_BYTES)
-            if picture.format not in ("JPEG", "MPO") or _JPEG_END not in tail:
-                width, height = picture.size
+            file.seek(max(header_end, length - _TAIL_BYTES))
+            tail = file.read(_TAIL_BYTES)
+            width, height = picture.size
+            is_jpeg = picture.format in ("JPEG", "MPO")
+            if not is_jpeg or _JPEG_END not in tail:
                 picture.draft(None, (1, 1))
                 picture.load()
-                # Loading a TIFF turns it upright and drops its orientation tag.
-                width, height = picture.size if picture.format == "TIFF" else (width, height)
-            else:
+            if not is_jpeg:  # loading a TIFF turns it upright and drops its orientation tag
                 width, height = picture.size
-            orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
+            orientation = 1
+            if not is_jpeg or "exif" in picture.info or "xmp" in picture.info:
+                orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
     except Image.UnidentifiedImageError:
         return "not a picture"
     except READ_ERRORS as error:
         return getattr(error, "strerror", None) or str(error)
     if orientation in (5, 6, 7, 8):
         width, height = height, width
-    fingerprint = hashlib.blake2b(b"%d" % length + middle + tail, digest_size=12).digest()
+    fingerprint = hashlib.sha256(b"%d" % length + middle + tail).digest()[:12]
     return Header(width, height, orientation if orientation in range(1, 9) else 1, fingerprint)

@@ -40,7 +40,7 @@ def read_coco_folder(root: Path, json_files: list[Path]) -> Draft | None:
         splits = {path: "train" if s == "train" else "val" for path, s in ap10k.items()}
         draft.format = "AP-10K"
         draft.notes.append("Split 1 is used: its train part against its val and test parts.")
-    index = PictureIndex(root)
+    index: PictureIndex | None = None
     read: list[Path] = []
     # Train first, since its order of classes is the set's; files of no split last.
     for path in sorted(splits, key=lambda p: ("train", "val", "test", None).index(splits[p])):
@@ -56,6 +56,7 @@ def read_coco_folder(root: Path, json_files: list[Path]) -> Draft | None:
                     f"{root} holds several COCO files ({read[0].name}, {path.name}); name one,"
                     " or put train and val in their names."
                 )
+            index = index or PictureIndex(root)
             with fields_of(path, "COCO"):
                 _add_file(draft, path, content, splits[path], index)
             read.append(path)

@@ -17,7 +17,7 @@ _SAMPLE = 200
 def path_key(name: str) -> str:
     """Equal for a path as Windows, macOS and Linux spell it."""
     parts = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
-    return "/".join(part for part in parts if part not in ("", "."))
+    return "/".join([part for part in parts if part and part != "."])
 
 
 def tails(key: str) -> list[str]:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from functools import lru_cache
 
 from mmrtad.labels.record import Picture
 
@@ -20,6 +21,7 @@ _GROUPINGS: dict[str, Callable[[Picture], str | None]] = {
 }
 
 
+@lru_cache(maxsize=4096)
 def split_named_in(path: str) -> str | None:
     """`train`, `val` or `test`, by the last such word in a relative path."""
     words = _SPLIT_WORD.findall(path)

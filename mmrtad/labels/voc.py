@@ -61,15 +61,17 @@ def read_voc(root: Path, files: list[str]) -> Draft | None:
             entry = draft.add_picture(Entry(picture, split, file, annotation.size))
             for label, corners, difficult in annotation.objects:
                 draft.add_box(entry, draft.class_index(label), corners or (), ignored=difficult)
-    folders = {os.path.dirname(picture) for picture in taken if picture}
-    for picture in filter(is_picture, files):
-        if picture not in taken and os.path.dirname(picture) in folders:
+    spare = [file for namesakes in pictures.values() for file in namesakes if file not in taken]
+    folders = {os.path.dirname(picture) for picture in taken if picture} if spare else set()
+    for picture in spare:
+        if os.path.dirname(picture) in folders:
             draft.problems.add(UNLABELLED, picture)
     return draft
 
 
 def _stem(path: str) -> str:
-    return os.path.splitext(path_key(path))[0]
+    key = path_key(path)
+    return key.rpartition(".")[0] or key
 
 
 def _picture_for(stem: str, filename: str, pictures: dict[str, list[str]]) -> str | None:
@@ -83,6 +85,8 @@ def _picture_for(stem: str, filename: str, pictures: dict[str, list[str]]) -> st
                 namesakes = namesakes or pictures.get("/".join(moved))
     if not namesakes:
         return None
+    if len(namesakes) == 1:
+        return namesakes[0]
     suffix = os.path.splitext(filename)[1].lower()
     return next((path for path in namesakes if path.lower().endswith(suffix)), namesakes[0])
 
@@ -121,30 +125,33 @@ def _parse(file: str) -> _Annotation | None:
     declarations = root.getroottree().docinfo.internalDTD
     if declarations is not None and declarations.entities():
         raise InputError(f"{file} declares XML entities, which are never expanded; remove them.")
+    filename, size, objects = "", None, []
     try:
-        fields = _children(root)
-        stated = _children(fields.get("size"))
-        width, height = (float(_text(stated, side) or 0) for side in ("width", "height"))
-        size = (width, height) if width > 0 and height > 0 else None
-        objects = [_parse_object(_children(element)) for element in root.iterchildren("object")]
-    except ValueError as error:
+        for element in root:
+            if (tag := element.tag) == "object":
+                objects.append(_parse_object(element))
+            elif tag == "filename":
+                filename = (element.text or "").strip()
+            elif tag == "size":
+                stated = {side.tag: (side.text or "").strip() for side in element}
+                width, height = float(stated.get("width") or 0), float(stated.get("height") or 0)
+                size = (width, height) if width > 0 and height > 0 else None
+    except (KeyError, ValueError) as error:
         raise InputError(f"{file} has a missing or malformed value: {error}.") from error
-    return _Annotation(_text(fields, "filename"), size, objects)
+    return _Annotation(filename, size, objects)
 
 
-def _parse_object(fields: dict[str, Any]) -> tuple[str, list[float] | None, bool]:
-    if not (name := _text(fields, "name")):
+def _parse_object(element: Any) -> tuple[str, list[float] | None, bool]:
+    """One pass over the children: lxml's searches cost more than parsing the file."""
+    name, corners, is_difficult = "", None, False
+    for child in element:
+        if (tag := child.tag) == "name":
+            name = (child.text or "").strip()
+        elif tag == "difficult":
+            is_difficult = (child.text or "").strip().lower() in ("1", "true")
+        elif tag == "bndbox":
+            sides = {side.tag: side.text for side in child}
+            corners = [float(sides[side] or "") for side in ("xmin", "ymin", "xmax", "ymax")]
+    if not name:
         raise ValueError("an object has no name")
-    box = _children(fields.get("bndbox"))
-    corners = (
-        [float(_text(box, side)) for side in ("xmin", "ymin", "xmax", "ymax")] if box else None
-    )
-    return name, corners, _text(fields, "difficult").lower() in ("1", "true")
-
-
-def _children(element: Any) -> dict[str, Any]:
-    return {} if element is None else {child.tag: child for child in element}
-
-
-def _text(fields: dict[str, Any], tag: str) -> str:
-    return (fields[tag].text or "").strip() if tag in fields else ""
+    return name, corners, is_difficult

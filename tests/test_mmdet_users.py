@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from helpers import MMDET, PAPER, REPOSITORY, STOCK, make_runner, python, run, weights
+from helpers import MMDET, PAPER, REPOSITORY, STOCK, free_port, make_runner, python, run, weights
 from label_files import Shot, write_coco
 from mmdet.apis import DetInferencer, inference_detector, init_detector
 
@@ -66,31 +66,18 @@ def test_mim_runs_the_three_phases_and_scores_the_pruned_model(installed, drawn,
         f"default_hooks.switch.final_pipeline.{key}=(64,64)" for key in ("3.crop_size", "6.size")
     ]
 
-    def mim(command, config, *flags, options=()):
-        arguments = [
-            command,
-            "mmrtad",
-            config,
-            "--gpus",
-            0,
-            *flags,
-            "--data",
-            drawn,
-            "--cfg-options",
-            *small,
-            *options,
-        ]
+    def mim(command, config, *flags, ranks=1, options=()):
+        launcher = ["--launcher", "pytorch", "--gpus", ranks, "--port", free_port()]
+        arguments = [command, "mmrtad", config, *(launcher if ranks > 1 else ["--gpus", 0]), *flags]
+        arguments += ["--data", drawn, "--cfg-options", *small, *options]
         return run("mim", *arguments, cwd=tmp_path, env=installed).stdout
 
     mim("train", PAPER)
-    mim(
-        "train",
-        "rtad_prune90_ap10k.py",
-        options=["custom_hooks.0.interval=1", "custom_hooks.0.max_cut=0.05"],
-    )
+    quickly = ["custom_hooks.0.interval=1", "custom_hooks.0.max_cut=0.05"]
+    assert "GPU number: 2" in mim("train", "rtad_prune90_ap10k.py", ranks=2, options=quickly)
     mim("train", "rtad_finetune90_300e_ap10k.py")
     model = tmp_path / "work_dirs/rtad_finetune90_300e_ap10k/model.pth"
-    assert re.search(r"Epoch\(test\).* ap: \d", mim("test", PAPER, "--checkpoint", model))
+    assert re.search(r"Epoch\(test\).* ap: \d", mim("test", PAPER, "--checkpoint", model, ranks=2))
     full, pruned = weights(tmp_path / "work_dirs/rtad_300e_ap10k/model.pth"), weights(model)
     assert sum(map(torch.numel, pruned.values())) < sum(map(torch.numel, full.values()))
 

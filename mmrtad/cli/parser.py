@@ -64,7 +64,7 @@ def _add_species(parser: ArgumentParser) -> None:
         "--species",
         type=Path,
         metavar="CSV",
-        help="species tags for MegaDetector results (default: the pictures' folder names)",
+        help="species tags for MegaDetector results (default: one beside them, else folder names)",
     )
 
 

@@ -7,7 +7,7 @@ from mmrtad.errors import InputError
 from mmrtad.labels.draft import EMPTY_NAMES, NO_BOX, NOT_FOUND, UNLABELLED, Draft, Entry, class_key
 from mmrtad.labels.loading import fields_of
 from mmrtad.labels.locate import PictureIndex
-from mmrtad.labels.species_tags import Tags, tags_from_folders, tags_from_table
+from mmrtad.labels.species_tags import Tags, table_in, tags_from_folders, tags_from_table
 
 FORMAT = "MegaDetector results"
 CONFIDENT = 0.5
@@ -21,7 +21,7 @@ def is_megadetector(content: Any) -> bool:
 
 
 def read_megadetector(path: Path, results: dict, species: Path | None) -> Draft:
-    draft = Draft(path, FORMAT)
+    draft, species = Draft(path, FORMAT), species or table_in(path.parent)
     draft.notes.append(
         f"The boxes are model-labelled: MegaDetector's, at confidence {CONFIDENT} or more, with"
         f" species from {species or 'folder names'}. AP measures agreement with that model."
@@ -32,11 +32,6 @@ def read_megadetector(path: Path, results: dict, species: Path | None) -> Draft:
         tagged = tags_from_table(names, species) if species else tags_from_folders(names, path)
         if not any(tagged):
             raise InputError(f"No file that {species or 'a folder'} tags is listed in {path}.")
-        if species is None and (table := next(path.parent.glob("*.[cC][sS][vV]"), None)):
-            raise InputError(
-                f"The species for {path} could be in folder names or in {table.name};"
-                " give --species, or move the table away."
-            )
         files = PictureIndex(path.parent).resolve(names, path, None)
         for name in sorted({n for tags in tagged if tags for n in tags.species}, key=_class_order):
             draft.class_index(name)

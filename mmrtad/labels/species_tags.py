@@ -5,10 +5,12 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mmrtad.errors import InputError, some
+from mmrtad.files import walk_files
 from mmrtad.labels.draft import class_key
 from mmrtad.labels.loading import MAX_SET_BYTES, load_text
 from mmrtad.labels.locate import path_key, tails
@@ -32,6 +34,20 @@ class Tags:
     species: list[str] = field(default_factory=list)
     location: str | None = None
     sequence: str | None = None
+
+
+def table_in(folder: Path) -> Path | None:
+    """The folder's one CSV file of species tags."""
+    tables = []
+    for path in map(Path, walk_files(folder, max_depth=0)):
+        if path.suffix.lower() == ".csv":
+            lines = _open_table(path)
+            with suppress(InputError, csv.Error):  # a table of something else
+                _find_header(path, lines)
+                tables.append(path)
+    if len(tables) > 1:
+        raise InputError(f"{some(tables)} all have species tags; choose one with --species.")
+    return tables[0] if tables else None
 
 
 def tags_from_folders(names: Sequence[str], origin: Path) -> list[Tags | None]:
@@ -71,8 +87,12 @@ def tags_from_table(names: Sequence[str], table: Path) -> list[Tags | None]:
     return tags
 
 
+def _open_table(path: Path) -> io.StringIO:
+    return io.StringIO(load_text(path, MAX_SET_BYTES), newline="")
+
+
 def _read_table(path: Path) -> dict[str, Tags]:
-    lines = io.StringIO(load_text(path, MAX_SET_BYTES), newline="")
+    lines = _open_table(path)
     rows: dict[str, Tags] = defaultdict(Tags)
     try:
         delimiter, columns, width = _find_header(path, lines)

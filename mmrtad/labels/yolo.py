@@ -88,8 +88,9 @@ def _find_place(root: Path, base: str, place: str) -> Path | None:
     endings = [e for e in tails(stated.as_posix()) if not e.startswith(("..", "/"))]
     # An ending that has lost the split's name could be any split's folder.
     endings = [e for e in endings if split_named_in(e) == split_named_in(place)]
-    nearby = [root / ending for ending in endings if "/" in ending or ending == place]
-    candidates = [*nearby, root / stated, *(root / ending for ending in endings)]
+    candidates = [root / stated, *(root / ending for ending in endings)]
+    if not base and place.startswith("../"):  # Roboflow's, which means the folder itself
+        candidates.insert(0, root / place[3:])
     return next((Path(os.path.normpath(c)) for c in candidates if os.path.exists(c)), None)
 
 

@@ -259,3 +259,10 @@ def test_real_samples(real_data, folder, images, boxes, classes, declared):
     summary = summarise(read_labels(real_data / "samples" / folder))
     assert (summary["images"], summary["boxes"], summary["classes"]) == (images, boxes, classes)
     assert declared in (None, len(summary["declared_classes"]))
+
+
+def test_stated_yolo_path_wins_over_a_namesake_beside_the_file(tmp_path):
+    write_yolo(tmp_path / "v2", SHOTS)
+    path = write_yolo(tmp_path / "v1", SHOTS[1:]) / "data.yaml"
+    path.write_text("path: ../v2\ntrain: train/images\nval: val/images\nnames: [gnu, zebra]")
+    assert_reads_as(read_labels(path), SHOTS)

@@ -95,3 +95,11 @@ def test_two_species_in_one_picture_are_not_guessed_at(tmp_path):
 def test_camera_folders_are_not_species(tmp_path):
     with pytest.raises(InputError, match="--species"):
         read_labels(write_results(tmp_path, {"DCIM/100RECNX/1.jpg": [("1", 0.9)]}))
+
+
+def test_table_beside_the_results_is_used_unasked(tmp_path):
+    (tmp_path / "cameras.csv").write_text("camera,latitude\nA,1.5\n")
+    assert_expected(read_labels(write_results(tmp_path)))
+    (tmp_path / "tags.csv").write_text("file,species\ngnu/1.jpg,wildebeest\n")
+    labels = read_labels(tmp_path)
+    assert labels.classes == ["wildebeest"] and "tags.csv" in labels.notes[0]

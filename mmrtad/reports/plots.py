@@ -121,7 +121,7 @@ def channels(before: Mapping[str, int], after: Mapping[str, int]) -> Figure:
     ]
     firsts = {owner: position for position, owner in reversed(list(enumerate(owners)))}
     firsts.pop("backbone", None)
-    axes.set_xticks(list(firsts.values()), list(firsts), ha="left")
+    axes.set_xticks(list(firsts.values()), list(firsts), rotation=30, ha="right")
     axes.set(xlabel="conv layers, in order", ylabel="output channels")
     axes.legend()
     return figure

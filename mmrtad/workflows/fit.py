@@ -86,8 +86,7 @@ def _run_phase(name: str, cfg: Config, say: Say) -> None:
     barrier()
 
 
-def _phase_figures(name: str, folder: Path, size: int) -> dict:
-    history, content = load_json(folder / HISTORY_FILE), read_model_file(folder / "model.pth")
+def _phase_figures(name: str, history: list[dict], content: dict, size: int) -> dict:
     with quietly():
         detector = build_detector(content["architecture"], content["state_dict"])
     seconds = sum(epoch["seconds"] for epoch in history)
@@ -106,16 +105,15 @@ def _phase_figures(name: str, folder: Path, size: int) -> dict:
 def _finish(plan: Plan, labels: LabelSet) -> dict:
     out, size = plan.options.out, plan.options.size
     assert size is not None
-    phases = [_phase_figures(name, out / name, size) for name in plan.configs]
+    histories = {name: load_json(out / name / HISTORY_FILE) for name in plan.configs}
+    models = {name: read_model_file(out / name / "model.pth") for name in plan.configs}
+    phases = [_phase_figures(name, histories[name], models[name], size) for name in plan.configs]
     metrics = {"size": size, "classes": labels.classes, "phases": phases}
     last = out / phases[-1]["name"]
     write_atomically(out / "model.pth", (last / "model.pth").read_bytes())
     write_json(out / "metrics.json", metrics)
     found = Detections.load(last / DETECTIONS_FILE)
-    histories = {name: load_json(out / name / HISTORY_FILE) for name in plan.configs}
-    before, after = (
-        read_model_file(folder / "model.pth")["widths"] for folder in (out / "train", last)
-    )
+    before, after = models["train"]["widths"], models[last.name]["widths"]
     write_report(
         out / "report.html",
         Evaluation(labels.pictures("val"), found, labels.classes),

@@ -2,22 +2,48 @@
 
 import hashlib
 import os
+import re
+import struct
 import warnings
+from datetime import datetime
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 MAX_PIXELS = 150_000_000
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp")
-READ_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+READ_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    struct.error,
+    Image.DecompressionBombError,
+)
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 _JPEG_END = b"\xff\xd9"
 _TAIL_BYTES = 2048
+_TOO_LARGE = f"more than {MAX_PIXELS:,} pixels"
+# Not ImageOps.exif_transpose, which rewrites the EXIF and fails on some cameras' records.
+_SIDEWAYS = (
+    Image.Transpose.TRANSPOSE,
+    Image.Transpose.ROTATE_270,
+    Image.Transpose.TRANSVERSE,
+    Image.Transpose.ROTATE_90,
+)
+_TURNS: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    **dict(enumerate(_SIDEWAYS, 5)),
+}
 
 # MAX_PIXELS decides, and it is above Pillow's threshold for a warning.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Cameras write odd EXIF records, and Pillow would say so for each picture.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
 class Header(NamedTuple):
@@ -34,22 +60,58 @@ def is_picture(name: str) -> bool:
 def _open(file: BinaryIO) -> Image.Image:
     picture = Image.open(file, formats=_FORMATS)
     if picture.width * picture.height > MAX_PIXELS:
-        raise ValueError(f"more than {MAX_PIXELS:,} pixels")
+        raise ValueError(_TOO_LARGE)
     return picture
 
 
 def read_picture(path: str, longest_side: int | None = None) -> Image.Image:
-    """With `longest_side`, a JPEG is decoded at the smallest scale that still has that many."""
+    return read_scaled(path, longest_side)[0]
+
+
+def read_scaled(
+    path: str, longest_side: int | None
+) -> tuple[Image.Image, tuple[int, int], str | None]:
+    """The picture, its upright size in full, and when it was taken.
+
+    With `longest_side`, a JPEG is decoded at the smallest scale that still has that many.
+    """
     with open(path, "rb") as file:
         picture = _open(file)
+        full = picture.size
         if longest_side is not None:
-            width, height = (-(-side * longest_side // max(picture.size)) for side in picture.size)
+            width, height = (-(-side * longest_side // max(full)) for side in full)
             picture.draft(None, (width, height))
+        decoded = picture.size
         picture.load()
-        ImageOps.exif_transpose(picture, in_place=True)
+        taken = _capture_time(picture)
+        if (turn := _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation))) is not None:
+            picture = picture.transpose(turn)
+    if decoded == full:
+        full = picture.size
+    elif turn in _SIDEWAYS:
+        full = full[::-1]
     if picture.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey at 255
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
+    return picture if picture.mode == "RGB" else picture.convert("RGB"), full, taken
+
+
+def _capture_time(picture: Image.Image) -> str | None:
+    """As the camera's clock had it. A damaged record costs only the time."""
+    try:
+        exif = picture.getexif()
+        stated = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+        numbers = re.findall(r"\d+", str(stated or exif.get(ExifTags.Base.DateTime)))
+        return str(datetime(*map(int, numbers[:6])))  # type: ignore[arg-type]
+    except (TypeError, OverflowError, KeyError, *READ_ERRORS):
+        return None
+
+
+def why_unreadable(error: Exception) -> str:
+    if isinstance(error, Image.UnidentifiedImageError):
+        return "not a picture"
+    if isinstance(error, Image.DecompressionBombError):
+        return _TOO_LARGE
+    return getattr(error, "strerror", None) or str(error)
 
 
 def inspect_picture(path: str) -> Header | str:
@@ -72,10 +134,8 @@ def inspect_picture(path: str) -> Header | str:
             orientation = 1
             if not is_jpeg or "exif" in picture.info or "xmp" in picture.info:
                 orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
-    except Image.UnidentifiedImageError:
-        return "not a picture"
     except READ_ERRORS as error:
-        return getattr(error, "strerror", None) or str(error)
+        return why_unreadable(error)
     if orientation in (5, 6, 7, 8):
         width, height = height, width
     fingerprint = hashlib.sha256(b"%d" % length + middle + tail).digest()[:12]

@@ -1,7 +1,7 @@
 """Registers the components when mmdet is in use, without ever loading it for nothing."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -11,16 +11,20 @@ COMPONENT_MODULES = (
     "models.assigner",
     "models.detector",
     "models.head",
+    "models.lean_pan",
     "models.losses",
     "models.lsknet",
+    "models.timm_backbone",
     "data.batch_augment",
     "data.cache",
     "data.dataset",
     "data.metric",
     "data.transforms",
+    "data.unlabelled",
     "pruning.hook",
     "engine.checkpoints",
     "engine.classes",
+    "engine.distillation",
     "engine.distributed",
     "engine.ema",
     "engine.loop",
@@ -32,10 +36,14 @@ COMPONENT_MODULES = (
 
 def register_with_mmdet() -> None:
     """Register now if the OpenMMLab stack is loaded, or else as soon as mmdet is."""
+    if "mmpretrain.registry" in sys.modules:
+        _register_with_mmpretrain()
+    else:
+        sys.meta_path.insert(0, _AfterImport("mmpretrain.registry", _register_with_mmpretrain))
     if "mmengine" in sys.modules:
         _register()
     else:
-        sys.meta_path.insert(0, _RegisterAfterMmdet())
+        sys.meta_path.insert(0, _AfterImport("mmdet", _register))
 
 
 def _register() -> None:
@@ -44,16 +52,27 @@ def _register() -> None:
         import_module(f"mmrtad.{name}")
 
 
-class _RegisterAfterMmdet:
-    """An import hook that runs between `mmdet` and the first of its submodules."""
+def _register_with_mmpretrain() -> None:
+    """Through a function, since mmdet imports mmpretrain before our modules are whole."""
 
-    def __init__(self) -> None:
+    def build(**options: object) -> object:
+        import_module("mmdet")
+        return import_module("mmrtad.models.lsknet").LSKNet(**options)
+
+    sys.modules["mmpretrain.registry"].MODELS.register_module("LSKNet", force=True, module=build)
+
+
+class _AfterImport:
+    """An import hook that acts once a module has run, before any submodule that follows."""
+
+    def __init__(self, name: str, action: Callable[[], None]) -> None:
+        self._name, self._action = name, action
         self._searching = False
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != "mmdet" or self._searching:
+        if name != self._name or self._searching:
             return None
         self._searching = True
         try:
@@ -66,7 +85,7 @@ class _RegisterAfterMmdet:
 
         def execute_then_register(module: ModuleType) -> None:
             execute(module)
-            _register()
+            self._action()
 
         spec.loader.exec_module = execute_then_register  # type: ignore[method-assign]
         return spec

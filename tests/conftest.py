@@ -4,11 +4,13 @@ from pathlib import Path
 
 # Tests run side by side, and start processes of their own: spinning threads would starve them.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if sys.platform == "linux":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 import mmrtad  # noqa: F401  before any of mmdet, which needs its stand-in ops
@@ -45,13 +47,23 @@ def real_data():
     return Path(os.environ["MMRTAD_TEST_DATA"]).resolve()
 
 
+def made_once(tmp_path_factory, name, make):
+    """One folder for all of pytest-xdist's workers."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with FileLock(f"{folder}.lock"):
+        if not folder.with_suffix(".done").exists():
+            make(folder)
+            folder.with_suffix(".done").touch()
+    return folder
+
+
 @pytest.fixture(scope="session")
 def drawn(tmp_path_factory):
     from mmrtad.workflows.drawing import draw_data_set
 
-    folder = tmp_path_factory.mktemp("drawn")
-    draw_data_set(folder, {"train": 32, "val": 9}, size=64)
-    return folder
+    make = lambda folder: draw_data_set(folder, {"train": 32, "val": 9}, size=64)
+    return made_once(tmp_path_factory, "drawn", make)
 
 
 @pytest.fixture(scope="session")
@@ -59,6 +71,14 @@ def fitted(tmp_path_factory, drawn):
     """A tiny model that has been through all three phases, and finds something."""
     from helpers import tiny_fit
 
-    out = tmp_path_factory.mktemp("fitted")
-    tiny_fit(drawn, out, epochs=25, keep=0.9, finetune_epochs=5)
-    return out
+    make = lambda out: tiny_fit(drawn, out, epochs=25, keep=0.9, finetune_epochs=5)
+    return made_once(tmp_path_factory, "fitted", make)
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory, fitted):
+    from mmrtad.workflows.export import export
+
+    path = tmp_path_factory.mktemp("exported") / "modèle.onnx"
+    export(fitted / "model.pth", path)
+    return path

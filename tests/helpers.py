@@ -14,8 +14,10 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from torch import nn
 
+from mmrtad.cli.main import main
 from mmrtad.compat.devices import select_device
 from mmrtad.models.boxes import BoxBatch
+from mmrtad.models.model_file import write_model_file
 from mmrtad.workflows.configs import load_config, set_data, set_size
 from mmrtad.workflows.fit import fit
 from mmrtad.workflows.options import FitOptions
@@ -52,6 +54,23 @@ def lively(network):
             layer.weight.uniform_(0.5, 1.5)
             layer.bias.normal_(std=0.3)
     return network
+
+
+def random_model_file(path, name=TINY, classes=("a", "b", "c"), size=64):
+    """An untrained model whose norms have seen data, so that every layer shows in its outputs."""
+    detector = lively(build(name, len(classes))).train()
+    for layer in detector.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1.0
+    with torch.no_grad():
+        noise = torch.nn.functional.interpolate(torch.rand(4, 3, 12, 12), 192, mode="bilinear")
+        detector(detector.data_preprocessor({"inputs": list(255 * noise)})["inputs"])
+    write_model_file(path, model_config(name), detector.state_dict(), classes, size, 0.3)
+    return path
+
+
+def command(*arguments):
+    main([str(argument) for argument in arguments])
 
 
 def random_truth(pictures, per_picture, size, num_classes=3):

@@ -2,23 +2,28 @@
 
 import json
 import os
-import warnings
 from argparse import Namespace
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
+from mmrtad.errors import some
 from mmrtad.workflows.catalogue import find_config, shipped_configs
-from mmrtad.workflows.options import FitOptions
+from mmrtad.workflows.options import DetectOptions, FitOptions
 
 say = partial(print, flush=True)
+Options = TypeVar("Options", FitOptions, DetectOptions)
 
 
 def _load_stack() -> None:
-    """Import mmdet, and so the plugin, without the deprecation notices of their libraries."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        import mmdet  # noqa: F401
+    from mmrtad.workflows.opening import load_stack
+
+    load_stack()
+
+
+def _options(kind: type[Options], args: Namespace) -> Options:
+    return kind(**{field.name: getattr(args, field.name) for field in fields(kind)})
 
 
 def run_demo(args: Namespace) -> None:
@@ -32,8 +37,7 @@ def run_fit(args: Namespace) -> None:
     _load_stack()
     from mmrtad.workflows.fit import fit
 
-    options = FitOptions(**{field.name: getattr(args, field.name) for field in fields(FitOptions)})
-    _print_phases(fit(options, say), args.out)
+    _print_phases(fit(_options(FitOptions, args), say), args.out)
 
 
 def _print_phases(metrics: dict | None, out: Path) -> None:
@@ -51,7 +55,10 @@ def _print_phases(metrics: dict | None, out: Path) -> None:
             "images_per_second": ".1f",
         }
         rows.append([phase["name"], *(format(phase[key], spec) for key, spec in formats.items())])
-    say(f"\n{table(rows)}\n\nModel:  {out / 'model.pth'}\nReport: {out / 'report.html'}")
+    say(f"\n{table(rows)}\n")
+    if "speedup" in metrics:
+        say(f"Exported, the pruned model is {metrics['speedup']:.2f} times as fast on this CPU.")
+    say(f"Model:  {out / 'model.pth'}\nReport: {out / 'report.html'}")
 
 
 def run_check(args: Namespace) -> None:
@@ -63,15 +70,16 @@ def run_check(args: Namespace) -> None:
 
 
 def run_eval(args: Namespace) -> None:
-    _load_stack()
     from mmrtad.labels.summary import table
     from mmrtad.workflows.evaluate import evaluate
+    from mmrtad.workflows.opening import Placement
 
-    result = evaluate(
-        args.model, args.data, args.species, args.split, args.size, args.device, args.report
-    )
-    if result is None:
+    if int(os.getenv("RANK", "0")):  # under torchrun, one rank is enough
         return
+    where = Placement(args.backend, args.device, args.half)
+    result = evaluate(
+        args.model, args.data, args.species, args.split, args.size, where, args.report
+    )
     if args.json:
         say(json.dumps(result, indent=2))
         return
@@ -85,6 +93,39 @@ def run_eval(args: Namespace) -> None:
         say(note)
     if result["problems"]:
         say("The labels have problems; `mmrtad check` lists them.")
+
+
+def run_export(args: Namespace) -> None:
+    _load_stack()
+    from mmrtad.workflows.export import export
+
+    figures = export(args.model, args.out, args.size, args.int8, args.data, args.species)
+    say(f"Wrote {args.out}. In fp32 its boxes are within {figures['pixels']:.1g} px of PyTorch's.")
+    if args.int8:
+        say(f"AP: {figures['ap']:.1f} in fp32, {figures['int8_ap']:.1f} in int8.")
+
+
+def run_detect(args: Namespace) -> None:
+    from mmrtad.labels.summary import table
+    from mmrtad.workflows.detect import detect
+
+    outcome = detect(_options(DetectOptions, args))
+    if outcome is None:
+        return
+    inputs = outcome.inputs
+    resumed = f", {outcome.resumed} of them done earlier" if outcome.resumed else ""
+    say(
+        f"{len(inputs.names)} files{resumed}; counting from a score of {outcome.card.threshold:.2f}"
+    )
+    rows: list[list] = [["", "files", "animals"]]
+    rows += [[name, outcome.files[name], n] for name, n in outcome.animals.most_common()]
+    say(table([*rows, ["empty", outcome.empty, ""], ["failed", outcome.failed, ""]]))
+    if inputs.other_files:
+        kinds = (f"{count} {suffix}" for suffix, count in inputs.other_files.most_common())
+        say(f"Passed over, as neither pictures nor videos: {some(kinds)}")
+    if inputs.closed_folders:
+        say(f"Folders that could not be opened: {some(inputs.closed_folders)}")
+    say(*outcome.notes, *(f"Wrote {path}" for path in outcome.written), sep="\n")
 
 
 def _prepare_tool(args: Namespace) -> None:

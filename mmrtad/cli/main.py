@@ -10,6 +10,10 @@ from mmrtad.cli.parser import build_parser
 from mmrtad.errors import InputError, TrainingDivergedError
 
 _STACK = ("torch", "torchvision", "mmengine", "mmcv", "mmdet", "cv2")
+_INSTALLS = {
+    **dict.fromkeys(_STACK, '".[full]" (in the mmrtad folder)'),
+    **{name: name for name in ("av", "onnx", "onnxruntime", "openvino", "timm")},
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -29,9 +33,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     except ImportError as error:
         if "libGL" in str(error) or "libgthread" in str(error) or "libglib" in str(error):
             _stop("OpenCV lacks a system library; run: apt install libgl1 libglib2.0-0")
-        if error.name not in _STACK:
+        if error.name not in _INSTALLS:
             raise
-        _stop(f'This command needs {error.name}; in the mmrtad folder run: pip install ".[full]"')
+        _stop(f"This command needs {error.name}; run: pip install {_INSTALLS[error.name]}")
     except KeyboardInterrupt:
         _stop("Interrupted.", status=130)
 

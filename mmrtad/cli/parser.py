@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from mmrtad import __version__
 from mmrtad.workflows.catalogue import DEFAULT_MODEL, MODELS
+from mmrtad.workflows.options import BACKENDS
 
 _MAX_SIZE = 4096
 
@@ -31,6 +32,8 @@ def _number(kind: type, is_valid: Callable[[float], bool], expected: str) -> Cal
 _COUNT = _number(int, lambda n: n > 0, "a whole number above 0")
 _SEED = _number(int, lambda n: 0 <= n < 2**31, "a whole number from 0 to 2147483647")
 _SHARE = _number(float, lambda x: 0 < x <= 1, "a share above 0 and up to 1, such as 0.9")
+_FACTOR = _number(float, lambda x: 1 < x <= 100, "a factor above 1, such as 1.5")
+_SCORE = _number(float, lambda x: 0 <= x <= 1, "a score from 0 to 1, such as 0.3")
 _SIZE = _number(
     int, lambda n: 64 <= n <= _MAX_SIZE and n % 32 == 0, f"a multiple of 32 from 64 to {_MAX_SIZE}"
 )
@@ -44,7 +47,9 @@ def build_parser() -> ArgumentParser:
         ("demo", "run the whole recipe on generated pictures", _demo),
         ("check", "say what a labelled set holds and what is wrong with it", _check),
         ("fit", "train, prune, fine-tune and evaluate; rerun to resume", _fit),
-        ("eval", "score a model file on labelled pictures", _eval),
+        ("eval", "score a model on labelled pictures", _eval),
+        ("export", "write a model as ONNX or OpenVINO, to run without torch", _export),
+        ("detect", "find animals in pictures and videos; rerun to resume", _detect),
         ("train", "train from a config, with mmdet's flags", _train),
         ("test", "score a checkpoint from a config, with mmdet's flags", _test),
         ("configs", "print where the shipped configs are, for use as _base_", _configs),
@@ -108,18 +113,59 @@ def _fit(parser: ArgumentParser) -> None:
     add("--size", type=_SIZE, metavar="PX", help="default: 640")
     add("--batch", type=_COUNT, metavar="N", help="for each device (default: what fits, up to 24)")
     add("--keep", type=_SHARE, metavar="RATIO", help="share of the MACs to keep; 1 does not prune")
+    add("--speedup", type=_FACTOR, metavar="X", help="prune until X times as fast on this CPU")
     add("--finetune-epochs", type=_COUNT, metavar="N", help="default: a third of --epochs")
     add("--init", type=Path, metavar="MODEL", help="start from this model file")
+    add("--weights", metavar="SOURCE", help="the backbone's: a folder, a hub name, or none")
+    add("--teacher", type=Path, metavar="MODEL", help="learn from this model file as well")
+    add("--pretrain-epochs", type=_COUNT, metavar="N", help="first learn DINOv2's features")
+    add("--unlabelled", type=Path, metavar="DIR", help="more pictures for that")
+    add("--dino-weights", metavar="SOURCE", help="DINOv2's: a folder or a hub name")
     add("--seed", type=_SEED, default=0, metavar="N")
 
 
 def _eval(parser: ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL")
     _add_data(parser)
+    _add_backend(parser)
     parser.add_argument("--split", choices=("train", "val", "test", "all"), help="default: val")
     parser.add_argument("--size", type=_SIZE, metavar="PX", help="default: the model's")
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--report", type=Path, metavar="FILE", help="write an .html report")
+
+
+def _add_backend(parser: ArgumentParser) -> None:
+    parser.add_argument("--backend", choices=BACKENDS, default="auto")
+    parser.add_argument(
+        "--half", action="store_true", help="16-bit where the device has it; CUDA graphs on a GPU"
+    )
+
+
+def _export(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL")
+    add("--out", type=Path, required=True, metavar="FILE", help=".onnx, or .xml for OpenVINO")
+    add("--size", type=_SIZE, metavar="PX", help="the size to record (default: the model's)")
+    add("--int8", action="store_true", help="quantise, if that costs at most 1 AP on --data")
+    add("--data", type=Path, metavar="PATH", help="labelled pictures, for --int8")
+    _add_species(parser)
+
+
+def _detect(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a .pth, .onnx or .xml file")
+    add("inputs", type=Path, nargs="+", metavar="INPUT", help="pictures, videos or folders")
+    add("--out", type=Path, required=True, metavar="FILE", help=".json (MegaDetector's) or .csv")
+    add("--threshold", type=_SCORE, metavar="T", help="default: the model's")
+    add("--size", type=_SIZE, metavar="PX", help="default: the model's")
+    add("--frame-step", type=_COUNT, metavar="N", help="default: a frame for each second")
+    add("--csv", type=Path, metavar="FILE", help="write the table too")
+    add("--coco", type=Path, metavar="FILE", help="write COCO results too")
+    add("--coco-ids", type=Path, metavar="FILE", help="COCO labels whose ids those should use")
+    add("--annotated", type=Path, metavar="DIR", help="copy files with animals, boxes drawn")
+    add("--crops", type=Path, metavar="DIR", help="cut out each animal, by species")
+    _add_device(parser)
+    _add_backend(parser)
 
 
 def _add_tool_flags(parser: ArgumentParser) -> None:

@@ -13,8 +13,8 @@ from mmrtad.errors import InputError
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
-def select_device(name: str = "auto") -> torch.device:
-    """Make `auto`, `cpu`, `cuda`, `cuda:N` or `mps` the device of every Runner built later."""
+def find_device(name: str = "auto", local_rank: int | None = None) -> torch.device:
+    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. With a rank, plain `cuda` is that rank's GPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -22,6 +22,14 @@ def select_device(name: str = "auto") -> torch.device:
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"The device {name!r} is not available; try cpu or cuda.") from error
+    if name == "cuda" and local_rank is not None:
+        return torch.device("cuda", local_rank % torch.cuda.device_count())
+    return device
+
+
+def select_device(name: str = "auto") -> torch.device:
+    """Make it the device of every Runner built later."""
+    device = find_device(name)
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
     mmengine.device.utils.DEVICE = device.type

@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
 
-from mmrtad.errors import InputError
-from mmrtad.labels.draft import class_key
-from mmrtad.metrics.evaluation import Evaluation
+from mmrtad.metrics.evaluation import Evaluation, evaluate_by_name, refuse_other_classes
 from mmrtad.metrics.matching import Detections
 
 
@@ -34,11 +31,7 @@ class LabelMetric(BaseMetric):
 
     def score_by_name(self, model_classes: Sequence[str]) -> None:
         """Take the model's labels to mean these names, and not the data's in their order."""
-        classes = self.dataset_meta["classes"]
-        if class_positions(model_classes, classes).min() >= len(classes):
-            raise InputError(
-                f"The model finds {list(model_classes)}, but the data has {list(classes)}."
-            )
+        refuse_other_classes(model_classes, self.dataset_meta["classes"])
         self._model_classes = model_classes
 
     def process(self, data_batch: dict, data_samples: Sequence[dict]) -> None:
@@ -49,20 +42,10 @@ class LabelMetric(BaseMetric):
 
     def compute_metrics(self, results: list) -> dict[str, float]:
         pictures, found = zip(*results, strict=True)
-        detections, classes = Detections.join(found), list(self.dataset_meta["classes"])
-        if self._model_classes:
-            positions = class_positions(self._model_classes, classes)
-            detections.labels = positions[detections.labels]
-            classes += [
-                self._model_classes[i] for i in np.flatnonzero(positions >= len(classes)).tolist()
-            ]
+        detections, classes = Detections.join(found), self.dataset_meta["classes"]
+        self.latest = evaluate_by_name(
+            pictures, detections, self._model_classes or classes, classes
+        )
         if self.save_to is not None:
-            detections.save(self.save_to)
-        self.latest = Evaluation(pictures, detections, classes)
+            self.latest.found.save(self.save_to)
         return self.latest.summary()
-
-
-def class_positions(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
-    """Each name's index in `known`; names that it lacks are numbered on from its end."""
-    positions = {class_key(name): index for index, name in enumerate(known)}
-    return np.array([positions.setdefault(class_key(name), len(positions)) for name in names])

@@ -8,8 +8,9 @@ from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop, Runner
 from torch import Tensor
 
-from mmrtad.data.metric import LabelMetric, class_positions
+from mmrtad.data.metric import LabelMetric
 from mmrtad.errors import InputError
+from mmrtad.metrics.evaluation import class_positions
 from mmrtad.models.detector import PrunableDetector
 from mmrtad.pruning.hook import unwrapped_model
 

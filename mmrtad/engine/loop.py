@@ -18,11 +18,13 @@ from mmrtad.compat.devices import reuse_freed_memory
 from mmrtad.data.cache import CachedLabelDataset
 from mmrtad.engine.classes import fit_head_to_data
 from mmrtad.engine.compiled_loss import CompiledLoss
+from mmrtad.engine.distillation import TeachingHook
 from mmrtad.engine.schedule import FlatCosineLR
 from mmrtad.errors import TrainingDivergedError
 from mmrtad.pruning.hook import GroupFisherPruningHook, unwrapped_model
 
 _BATCHES_AHEAD = 2
+_WATCHERS = (GroupFisherPruningHook, TeachingHook)  # they hook into the forward pass
 
 
 @LOOPS.register_module()
@@ -32,7 +34,7 @@ class RTADTrainLoop(EpochBasedTrainLoop):
     Args:
         read_every: On a GPU, the steps between copies of the losses to the host. Hooks see
             the mean of the latest such run of steps.
-        compile: The options of `CompiledLoss`, to use it. A pruning run stays eager.
+        compile: The options of `CompiledLoss`, to use it. Pruning and distilling stay eager.
     """
 
     def __init__(
@@ -59,8 +61,8 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         for scheduler in self.runner.param_schedulers or ():
             if isinstance(scheduler, FlatCosineLR):
                 scheduler.seek(self._iter)
-        is_pruning = any(isinstance(hook, GroupFisherPruningHook) for hook in self.runner.hooks)
-        if self.compile_options is not None and not is_pruning:
+        is_watched = any(isinstance(hook, _WATCHERS) for hook in self.runner.hooks)
+        if self.compile_options is not None and not is_watched:
             model = unwrapped_model(self.runner)
             model.loss = CompiledLoss(
                 model.loss, self.dataloader.batch_size, **self.compile_options

@@ -6,11 +6,13 @@ import numpy as np
 from PIL import Image
 
 PAD_VALUE = 114
+STRIDE = 32
+MAX_SIZE = 4096
 
 
 @dataclass(frozen=True)
 class Letterbox:
-    """Scales the longer side to `size` and pads on the right and below. Sizes are (w, h)."""
+    """Scales the longer side to `size`, and pads right and below to the stride. Sizes: (w, h)."""
 
     original: tuple[int, int]
     size: int
@@ -22,6 +24,11 @@ class Letterbox:
         return width, height
 
     @property
+    def padded(self) -> tuple[int, int]:
+        width, height = self.scaled
+        return width + -width % STRIDE, height + -height % STRIDE
+
+    @property
     def factors(self) -> np.ndarray:
         """(4,) what each of x1, y1, x2, y2 is multiplied by."""
         return np.tile(np.divide(self.scaled, self.original), 2)
@@ -31,9 +38,9 @@ class Letterbox:
         return np.asarray(picture.resize(self.scaled, Image.Resampling.BILINEAR, reducing_gap=2))
 
     def apply(self, picture: Image.Image) -> np.ndarray:
-        """(size, size, 3) uint8."""
+        """(H, W, 3) uint8, with H and W multiples of the stride."""
         width, height = self.scaled
-        canvas = np.full((self.size, self.size, 3), PAD_VALUE, np.uint8)
+        canvas = np.full((*self.padded[::-1], 3), PAD_VALUE, np.uint8)
         canvas[:height, :width] = self.resize(picture)
         return canvas
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mmrtad.metrics.matching import UNMATCHED, Detections, Truth, box_areas, match
+from mmrtad.geometry.overlap import box_areas
+from mmrtad.metrics.matching import UNMATCHED, Detections, Truth, match
 
 IOUS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)

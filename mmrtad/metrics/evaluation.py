@@ -1,8 +1,13 @@
 """Everything that is known of one model on one list of pictures."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
+from mmrtad.errors import InputError
+from mmrtad.labels.draft import class_key
 from mmrtad.labels.record import Picture
 from mmrtad.metrics.average_precision import precision_recall
 from mmrtad.metrics.matching import Detections, Truth
@@ -33,3 +38,30 @@ class Evaluation:
             "per_class": dict(zip(self.classes, self.curves.per_class(), strict=True)),
             "rates": {name: {"pictures": count, "out_of": total} for name, (count, total) in rates},
         }
+
+
+def class_positions(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """Each name's index in `known`; names that it lacks are numbered on from its end."""
+    positions = {class_key(name): index for index, name in enumerate(known)}
+    return np.array([positions.setdefault(class_key(name), len(positions)) for name in names])
+
+
+def refuse_other_classes(model_classes: Sequence[str], classes: Sequence[str]) -> None:
+    if class_positions(model_classes, classes).min() >= len(classes):
+        raise InputError(
+            f"The model finds {list(model_classes)}, but the data has {list(classes)}."
+        )
+
+
+def evaluate_by_name(
+    pictures: Sequence[Picture],
+    found: Detections,
+    model_classes: Sequence[str],
+    classes: Sequence[str],
+) -> Evaluation:
+    """For detections whose labels are the model's, which may differ from the data's."""
+    positions = class_positions(model_classes, classes)
+    unknown = [model_classes[i] for i in np.flatnonzero(positions >= len(classes)).tolist()]
+    return Evaluation(
+        pictures, replace(found, labels=positions[found.labels]), [*classes, *unknown]
+    )

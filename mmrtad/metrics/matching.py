@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mmrtad.files import write_atomically
+from mmrtad.geometry.overlap import box_areas, shared_areas
 from mmrtad.labels.record import Picture
 
 UNMATCHED = -1
@@ -56,10 +57,6 @@ class Truth:
         self.areas = np.concatenate([p.areas for p in pictures])
 
 
-def box_areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
-
-
 def match(
     found: Detections,
     truth: Truth,
@@ -106,8 +103,6 @@ def match(
 
 def _overlaps(found: np.ndarray, labelled: np.ndarray, crowd: np.ndarray) -> np.ndarray:
     """IoU; against a crowd region, the share of the detection that lies in it."""
-    low = np.maximum(found[:, None, :2], labelled[:, :2])
-    high = np.minimum(found[:, None, 2:], labelled[:, 2:])
-    shared = (high - low).clip(min=0).prod(axis=2)
+    shared = shared_areas(found, labelled)
     own = box_areas(found)[:, None]
     return shared / np.where(crowd, own, own + box_areas(labelled) - shared).clip(min=1e-12)

@@ -29,6 +29,8 @@ class ChannelMeanMax(nn.Module):
     live: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
+        if torch.jit.is_tracing():  # other runtimes would really transpose
+            return torch.cat([x.mean(dim=1, keepdim=True), x.amax(dim=1, keepdim=True)], dim=1)
         x = x.permute(0, 2, 3, 1)
         if self.live is not None:
             x = x.index_select(3, self.live)

@@ -1,5 +1,6 @@
 """The single-stage detector that all our configs build."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -104,6 +105,18 @@ class PrunableDetector(SingleStageDetector):
 
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
         return super().extract_feat(batch_inputs.contiguous(memory_format=self.layout))
+
+    def predict(
+        self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
+    ) -> SampleList:
+        """Each picture at its own shape, so that no result depends on the rest of the batch."""
+        rows_by_shape = defaultdict(list)
+        for row, sample in enumerate(batch_data_samples):
+            rows_by_shape[tuple(sample.get("pad_shape", batch_inputs.shape[2:]))[:2]].append(row)
+        for (height, width), rows in rows_by_shape.items():
+            samples = [batch_data_samples[row] for row in rows]
+            super().predict(batch_inputs[rows, :, :height, :width], samples, rescale)
+        return batch_data_samples
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: BoxBatch | SampleList) -> dict:
         if isinstance(batch_data_samples, BoxBatch) and not isinstance(self.bbox_head, SharedHead):

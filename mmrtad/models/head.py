@@ -20,14 +20,24 @@ Levels = Sequence[Tensor]
 _INITIAL_SCORE = 0.01
 
 
+def _shared_conv(in_width: int, width: int, separable: bool) -> nn.Module:
+    if not separable:
+        return nn.Conv2d(in_width, width, 3, padding=1, bias=False)
+    return nn.Sequential(
+        nn.Conv2d(in_width, in_width, 3, padding=1, groups=in_width, bias=False),
+        nn.Conv2d(in_width, width, 1, bias=False),
+    )
+
+
 class SharedBranch(nn.Module):
     """Convs that all levels share, with a BatchNorm and a predictor for each level."""
 
-    def __init__(self, in_width: int, width: int, depth: int, outputs: int, levels: int) -> None:
+    def __init__(
+        self, in_width: int, width: int, depth: int, separable: bool, outputs: int, levels: int
+    ) -> None:
         super().__init__()
         self.convs = nn.ModuleList(
-            nn.Conv2d(width if i else in_width, width, 3, padding=1, bias=False)
-            for i in range(depth)
+            _shared_conv(width if i else in_width, width, separable) for i in range(depth)
         )
         self.norms = nn.ModuleList(
             nn.ModuleList(nn.BatchNorm2d(width) for _ in range(levels)) for _ in range(depth)
@@ -37,7 +47,8 @@ class SharedBranch(nn.Module):
     def reset(self, bias: float) -> None:
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d):
-                nn.init.normal_(layer.weight, std=0.01)
+                is_depthwise = layer.groups > 1  # a faint one would fade into the norm's epsilon
+                nn.init.normal_(layer.weight, std=0.3 if is_depthwise else 0.01)
                 if layer.bias is not None:
                     nn.init.constant_(layer.bias, bias)
 
@@ -54,6 +65,7 @@ class SharedHead(BaseModule):
     """Predicts class logits and the distances from each prior to its box's four sides.
 
     Args:
+        separable: Each 3 x 3 conv is a depthwise one and a 1 x 1.
         initial_reach: The distances at the start, in strides. From zero, no prediction
             overlaps a box, and the soft class targets stay zero until some do.
         train_cfg: `assigner`.
@@ -69,6 +81,7 @@ class SharedHead(BaseModule):
         stacked_convs: int = 2,
         strides: Sequence[int] = (8, 16, 32),
         initial_reach: float = 2.5,
+        separable: bool = False,
         loss_cls: dict | None = None,
         loss_bbox: dict | None = None,
         train_cfg: dict | None = None,
@@ -78,7 +91,7 @@ class SharedHead(BaseModule):
         self.num_classes = num_classes
         self.strides = tuple(strides)
         self.initial_reach = initial_reach
-        shape = (in_channels, feat_channels, stacked_convs)
+        shape = (in_channels, feat_channels, stacked_convs, separable)
         self.classify = SharedBranch(*shape, num_classes, len(strides))
         self.locate = SharedBranch(*shape, 4, len(strides))
         self.loss_cls = MODELS.build(loss_cls or {"type": "DenseQualityFocalLoss"})
@@ -98,9 +111,9 @@ class SharedHead(BaseModule):
     def decode(self, logits: Levels, distances: Levels) -> tuple[Tensor, Tensor, Tensor]:
         """(N, P, C) logits, (N, P, 4) boxes and (P, 3) priors as x, y, stride; all fp32."""
         priors = torch.cat([_priors(x, s) for x, s in zip(logits, self.strides, strict=True)])
-        points, reach = priors[:, :2], _flatten(distances) * priors[:, 2:]
+        points, reach = priors[:, :2], flatten_levels(distances) * priors[:, 2:]
         boxes = torch.cat([points - reach[..., :2], points + reach[..., 2:]], dim=-1)
-        return _flatten(logits), boxes, priors
+        return flatten_levels(logits), boxes, priors
 
     def loss(self, features: Levels, truth: BoxBatch | SampleList) -> dict[str, Tensor]:
         if not isinstance(truth, BoxBatch):
@@ -145,7 +158,8 @@ class SharedHead(BaseModule):
         return InstanceData(bboxes=boxes[kept], scores=scores[kept], labels=labels[kept])
 
 
-def _flatten(levels: Levels) -> Tensor:
+def flatten_levels(levels: Levels) -> Tensor:
+    """Each level's (N, C, H, W) to one (N, P, C), in fp32."""
     return torch.cat([x.permute(0, 2, 3, 1).flatten(1, 2) for x in levels], dim=1).float()
 
 

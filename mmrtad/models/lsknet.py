@@ -19,6 +19,8 @@ from mmrtad.models.depthwise import LargeDepthwiseConv
 
 def gelu(x: Tensor) -> Tensor:
     """PyTorch's faster CPU kernel takes only tensors whose last axis is the contiguous one."""
+    if torch.jit.is_tracing():  # other runtimes would really transpose
+        return F.gelu(x)
     return F.gelu(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 

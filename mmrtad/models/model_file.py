@@ -1,14 +1,17 @@
 """The model file: all that it takes to rebuild a trained detector, as plain data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
+from threading import get_ident
 from typing import Any
 
 import torch
 from mmdet.registry import MODELS
 from mmengine import DefaultScope
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from mmrtad.errors import InputError
 from mmrtad.files import write_atomically
@@ -26,6 +29,8 @@ _ALLOWED_TYPES = frozenset(
         "BatchAugmenter",
         "DetDataPreprocessor",
         "LSKNet",
+        "TimmBackbone",
+        "LeanPAN",
         "CSPNeXt",
         "CSPDarknet",
         "FPN",
@@ -61,6 +66,7 @@ _RUN_ONLY_KEYS = ("init_cfg", "pretrained", "_scope_", "large_kernels")
 _PARTS = ("architecture", "preprocessing", "meta", "state_dict")
 _MAX_NESTING = 16
 _MAX_NUMBER = 100_000
+_MAX_PARAMETERS = 500_000_000
 
 
 def save_tensors(path: Path, content: dict) -> None:
@@ -161,4 +167,27 @@ def build_detector(
 def load_detector(path: str | Path) -> tuple[PrunableDetector, dict]:
     """A model file's detector, and the file's content."""
     content = read_model_file(path)
-    return build_detector(trusted_architecture(path, content), content["state_dict"]), content
+    architecture, state = trusted_architecture(path, content), content["state_dict"]
+    try:
+        with _within_limits(path, tensors=len(state)):
+            return build_detector(architecture, state), content
+    except (InputError, ImportError):
+        raise
+    except Exception as error:  # a component can fail in any way on arguments that make no sense
+        raise InputError(f"{path} is damaged: its network cannot be built.") from error
+
+
+@contextmanager
+def _within_limits(path: str | Path, tensors: int) -> Iterator[None]:
+    """Stop building as soon as the network outgrows the file, before its memory is touched."""
+    sizes, thread = [], get_ident()
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter | None) -> None:
+        if parameter is not None and get_ident() == thread:
+            sizes.append(parameter.numel())
+            # Heads are built more than once, to learn which tensors depend on the classes.
+            if len(sizes) > 5 * tensors + 1000 or sum(sizes) > _MAX_PARAMETERS:
+                raise InputError(f"{path} describes a network beyond the limits of depth or width.")
+
+    with register_module_parameter_registration_hook(count):
+        yield

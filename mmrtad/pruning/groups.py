@@ -1,5 +1,6 @@
 """Which channels must be removed together, and what each costs."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,8 +24,27 @@ Channels = tuple[Group, ...]
 
 Widths = Mapping[Group, int]
 
-Term = tuple[int, Channels, Channels | None]
-"""Multiply-accumulates as (count, a, b): count x the width of a x that of b, if there is one."""
+Term = tuple[float, Channels, Channels | None]
+"""(rate, a, b): the rate x the width of a x that of b, if there is one."""
+
+
+class Cost:
+    """MACs, memory or time, as a function of the groups' widths."""
+
+    def __init__(self, terms: list[Term]) -> None:
+        self._terms = terms
+        self._terms_with: dict[Group, list[Term]] = defaultdict(list)
+        for term in terms:
+            for group in dict.fromkeys(term[1] + (term[2] or ())):
+                self._terms_with[group].append(term)
+
+    def __call__(self, widths: Widths | None = None) -> float:
+        return _sum_terms(self._terms, widths or {})
+
+    def saved(self, widths: Widths, group: Group, count: int) -> float:
+        """By taking `count` more channels from `group`."""
+        terms, narrower = self._terms_with[group], {**widths, group: widths[group] - count}
+        return _sum_terms(terms, widths) - _sum_terms(terms, narrower)
 
 
 @dataclass(eq=False)
@@ -55,32 +75,26 @@ class Graph:
         produced = dict.fromkeys(group for layer in self.layers for group in layer.outputs)
         return [group for group in produced if not group.fixed and group.width > ALIGNMENT]
 
-    def macs(self, widths: Widths | None = None) -> int:
-        """As `mmengine.analysis` counts them, were the groups cut to `widths`."""
-        return _sum_terms(self.terms, widths or {})
-
-    def macs_saved(self, widths: Widths, group: Group, count: int) -> int:
-        """By taking `count` more channels from `group`."""
-        terms = self._terms_with[group]
-        return _sum_terms(terms, widths) - _sum_terms(
-            terms, {**widths, group: widths[group] - count}
-        )
+    @property
+    def convs(self) -> list[Layer]:
+        return [layer for layer in self.layers if isinstance(layer.module, nn.Conv2d)]
 
     @cached_property
-    def _terms_with(self) -> dict[Group, list[Term]]:
-        return {g: [t for t in self.terms if g in t[1] + (t[2] or ())] for g in self.groups}
+    def macs(self) -> Cost:
+        """As `mmengine.analysis` counts them."""
+        return Cost(self.terms)
 
-    def memory(self, group: Group) -> int:
-        """The conv activations that one channel of the group takes up."""
-        convs = (layer for layer in self.layers if isinstance(layer.module, nn.Conv2d))
-        return sum(conv.positions * conv.outputs.count(group) for conv in convs)
+    @cached_property
+    def memory(self) -> Cost:
+        """The convs' activations."""
+        return Cost([(conv.positions, conv.outputs, None) for conv in self.convs])
 
 
-def _sum_terms(terms: list[Term], widths: Widths) -> int:
+def _sum_terms(terms: list[Term], widths: Widths) -> float:
     def total(channels: Channels | None) -> int:
         return 1 if channels is None else sum(widths.get(g, g.width) for g in channels)
 
-    return sum(count * total(a) * total(b) for count, a, b in terms)
+    return sum(rate * total(a) * total(b) for rate, a, b in terms)
 
 
 def spans(channels: Channels) -> Iterator[tuple[Group, slice]]:

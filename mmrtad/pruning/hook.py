@@ -5,17 +5,17 @@ from typing import Any
 
 import torch
 from mmdet.registry import HOOKS
-from mmengine.dist import get_world_size
+from mmengine.dist import broadcast_object_list, get_world_size, is_main_process
 from mmengine.hooks import EMAHook, Hook
 from mmengine.model import is_model_wrapper
 from mmengine.runner import BaseLoop, Runner
 from torch import Tensor, nn
 
 from mmrtad.errors import InputError
-from mmrtad.pruning.groups import Graph, Group
+from mmrtad.pruning.groups import Cost, Graph, Group
 from mmrtad.pruning.importance import FisherScores
+from mmrtad.pruning.latency import LayerTimes, latency_cost, time_layers
 from mmrtad.pruning.selection import (
-    NORMALISATIONS,
     full_masks,
     live_widths,
     remove_channels,
@@ -23,6 +23,8 @@ from mmrtad.pruning.selection import (
 )
 from mmrtad.pruning.surgery import Masking, cut
 from mmrtad.pruning.tracing import trace
+
+COSTS = {"memory": "activation memory", "macs": "MACs", "latency": "convs' time"}
 
 
 def unwrapped_model(runner: Runner) -> Any:
@@ -33,12 +35,12 @@ def trace_detector(detector: nn.Module, size: int) -> Graph:
     return trace(detector, torch.zeros(1, 3, size, size, device=next(detector.parameters()).device))
 
 
-def check_reachable(graph: Graph, keep: float) -> None:
+def check_reachable(graph: Graph, keep: float, budget: Cost, name: str = "MACs") -> None:
     if not graph.groups:
         raise InputError("The model has no group of channels that can be pruned.")
-    if keep < (floor := smallest_share(graph)):
+    if keep < (floor := smallest_share(graph, budget)):
         raise InputError(
-            f"The model cannot be pruned to {keep:g} of its MACs, only to {floor:.3f}."
+            f"The model cannot be pruned to {keep:g} of its {name}, only to {floor:.3f}."
         )
 
 
@@ -54,12 +56,14 @@ class GroupFisherPruningHook(Hook):
     be the network that was scored.
 
     Args:
-        keep: The share of the MACs to keep.
-        normalise: Divide scores by the `memory` or the `macs` that a channel takes.
+        keep: The share of the budget to keep.
+        normalise: Divide scores by the `memory`, `macs` or `latency` that a channel takes.
+            Latency is measured when the run starts, in OpenVINO on this machine's CPU.
+        budget: Which of those three `keep` is a share of.
         interval: The steps of scoring before each removal.
         max_cut: The run must be long enough for a removal to aim at no more than this
-            share of the MACs.
-        size: The picture size at which MACs are counted.
+            share of the budget.
+        size: The picture size at which costs are counted.
     """
 
     priority = "ABOVE_NORMAL"
@@ -71,15 +75,18 @@ class GroupFisherPruningHook(Hook):
         interval: int = 10,
         max_cut: float = 0.02,
         size: int = 640,
+        budget: str = "macs",
     ) -> None:
         if not 0 < keep < 1:
-            raise InputError(f"The share of MACs to keep must be between 0 and 1, not {keep}.")
-        if normalise not in NORMALISATIONS:
-            raise InputError(f"normalise must be one of {NORMALISATIONS}, not {normalise!r}.")
-        self.keep, self.normalise, self.size = keep, normalise, size
+            raise InputError(f"The share to keep must be between 0 and 1, not {keep}.")
+        for option, cost in (("normalise", normalise), ("budget", budget)):
+            if cost not in COSTS:
+                raise InputError(f"{option} must be one of {', '.join(COSTS)}, not {cost!r}.")
+        self.keep, self.normalise, self.budget, self.size = keep, normalise, budget, size
         self.interval, self.max_cut = interval, max_cut
         self.is_cut = False
         self._saved: dict | None = None
+        self._times: LayerTimes = []
         self._epoch_scores: dict[Group, Tensor] = {}
 
     def before_run(self, runner: Runner) -> None:
@@ -103,7 +110,11 @@ class GroupFisherPruningHook(Hook):
         model = unwrapped_model(runner)
         self.device = next(model.parameters()).device
         self.graph = trace_detector(model, self.size)
-        check_reachable(self.graph, self.keep)
+        self.costs = {"memory": self.graph.memory, "macs": self.graph.macs}
+        if "latency" in (self.normalise, self.budget):
+            self._times = (self._saved or {}).get("times") or self._time_layers()
+            self.costs["latency"] = latency_cost(self.graph, self._times)
+        check_reachable(self.graph, self.keep, self.costs[self.budget], COSTS[self.budget])
         self.masks, self.scores = full_masks(self.graph), FisherScores(self.graph, self.device)
         if self._saved is not None:
             for group in self.masks:
@@ -112,6 +123,16 @@ class GroupFisherPruningHook(Hook):
                     self._saved["scores"][group.name] / get_world_size()
                 )
         self.masking = Masking(self.graph, self.masks, self.device)
+
+    def _time_layers(self) -> LayerTimes:
+        """On one rank, since all must make the same cuts."""
+        shared = [time_layers(self.graph) if is_main_process() else []]
+        broadcast_object_list(shared)
+        return shared[0]
+
+    def ranking(self) -> tuple[dict[Group, Tensor], Cost]:
+        """Each channel's score, and the cost by which scores are divided."""
+        return self.scores.over_ranks(), self.costs[self.normalise]
 
     def after_train_iter(self, runner: Runner, batch_idx: int, *args: Any, **kwargs: Any) -> None:
         if self.is_cut:
@@ -130,21 +151,20 @@ class GroupFisherPruningHook(Hook):
             self.is_cut = True
 
     def _remove(self, runner: Runner, share: float) -> None:
-        before = live_widths(self.masks)
-        scores = self.scores.over_ranks()
-        remove_channels(self.graph, self.masks, scores, share, self.keep, self.normalise)
+        before, budget = live_widths(self.masks), self.costs[self.budget]
+        remove_channels(self.masks, *self.ranking(), budget, share, self.keep)
         self.masking = Masking(self.graph, self.masks, self.device)
         if (widths := live_widths(self.masks)) != before:
             self.scores.reset()
-            left = self.graph.macs(widths) / self.graph.macs()
-            runner.logger.info(f"Pruning: {left:.1%} of the MACs left")
+            left = budget(widths) / budget()
+            runner.logger.info(f"Pruning: {left:.1%} of the {COSTS[self.budget]} left")
 
     def after_train_epoch(self, runner: Runner) -> None:
         # Here, where every rank takes part; only rank 0 saves.
         self._epoch_scores = {} if self.is_cut else self.scores.over_ranks()
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
-        checkpoint["pruning"] = {"is_cut": self.is_cut}
+        checkpoint["pruning"] = {"is_cut": self.is_cut, "times": self._times}
         if not self.is_cut:
             scores = self._epoch_scores or self.scores.totals
             checkpoint["pruning"]["masks"] = {g.name: mask for g, mask in self.masks.items()}

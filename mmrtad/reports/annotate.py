@@ -26,24 +26,29 @@ class Mark(NamedTuple):
 
 
 @cache
-def _font() -> ImageFont.FreeTypeFont:
+def _font(size: int) -> ImageFont.FreeTypeFont:
     """Matplotlib's, which has the accented letters that Pillow's own lacks."""
     spec = find_spec("matplotlib")
     assert spec is not None and spec.origin is not None
     return ImageFont.truetype(
-        str(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"), 13
+        str(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size
     )
 
 
 def annotated(picture: Picture, marks: Iterable[Mark], size: int = _CELL) -> Image.Image:
     letterbox = Letterbox((picture.width, picture.height), size)
-    image = Image.fromarray(letterbox.resize(read_picture(picture.path, size)))
-    pen = ImageDraw.Draw(image)
+    return draw_marks(read_picture(picture.path, size), marks, letterbox)
+
+
+def draw_marks(picture: Image.Image, marks: Iterable[Mark], letterbox: Letterbox) -> Image.Image:
+    """On a copy at the letterbox's scale."""
+    image = Image.fromarray(letterbox.resize(picture))
+    pen, font = ImageDraw.Draw(image), _font(max(13, letterbox.size // 56))
     for box, text, colour in marks:
         corners = letterbox.to_input(box).tolist()
-        pen.rectangle(corners, outline=colour, width=2)
-        x = min(corners[0] + 3, image.width - pen.textbbox((0, 0), text, _font())[2] - 2)
-        pen.text((x, corners[1] + 2), text, "white", _font(), stroke_width=2, stroke_fill="black")
+        pen.rectangle(corners, outline=colour, width=max(2, letterbox.size // 320))
+        x = min(corners[0] + 3, image.width - pen.textbbox((0, 0), text, font)[2] - 2)
+        pen.text((x, corners[1] + 2), text, "white", font, stroke_width=2, stroke_fill="black")
     return image
 
 

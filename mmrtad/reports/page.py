@@ -12,9 +12,9 @@ import jinja2
 import numpy as np
 
 from mmrtad.files import write_atomically
+from mmrtad.geometry.overlap import box_areas
 from mmrtad.labels.record import Picture
 from mmrtad.metrics.evaluation import Evaluation
-from mmrtad.metrics.matching import box_areas
 from mmrtad.pictures import READ_ERRORS
 from mmrtad.reports import plots
 from mmrtad.reports.annotate import COLOURS, Mark, annotated

@@ -8,8 +8,9 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 _INSTALLED = _PACKAGE / ".mim" / "configs"
 CONFIGS = _INSTALLED if _INSTALLED.is_dir() else _PACKAGE.parent / "configs"
 
-DEFAULT_MODEL = "rtad"
+DEFAULT_MODEL = "rtad-fast"
 MODELS = {
+    "rtad-fast": CONFIGS / "rtad_fast" / "rtad_fast.py",
     "rtad": CONFIGS / "rtad" / "rtad_batched.py",
     "rtmdet-s": CONFIGS / "rtmdet" / "rtmdet_s_batched.py",
 }

@@ -10,8 +10,8 @@ from mmengine import Config
 
 from mmrtad.engine.checkpoints import input_size
 from mmrtad.errors import InputError
-from mmrtad.models.model_file import read_model_file, trusted_architecture
-from mmrtad.workflows.catalogue import DEFAULT_MODEL, find_config
+from mmrtad.models.model_file import load_detector
+from mmrtad.workflows.catalogue import find_config
 
 _LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 _SIZE_KEYS = ("size", "scale", "img_scale", "crop_size")
@@ -85,16 +85,17 @@ def set_loaders(cfg: Config, batch: int, device: torch.device) -> None:
 
 
 def recipe_for_file(path: Path) -> Config:
-    """The default recipe around a model file's network, at that model's size."""
-    content = read_model_file(path)
-    cfg = recipe_for(trusted_architecture(path, content))
+    """Our recipe around a model file's network, at that model's size."""
+    _, content = load_detector(path)
+    cfg = recipe_for(content["architecture"])
     set_size(cfg, content["preprocessing"]["size"] or 640)
     return cfg
 
 
 def recipe_for(model: Mapping) -> Config:
-    """The default recipe around any single-stage network."""
-    cfg = load_config(DEFAULT_MODEL)
+    """Our recipe around any single-stage network."""
+    is_pretrained = model.get("backbone", {}).get("type") == "TimmBackbone"
+    cfg = load_config("rtad-fast" if is_pretrained else "rtad")
     stated = model.get("data_preprocessor") or {}
     preprocessor = {key: stated[key] for key in _NORMALISATION_KEYS if key in stated}
     if stated.get("type") == "BatchAugmenter":

@@ -1,22 +1,39 @@
-"""`mmrtad eval`: a model file on labelled pictures, through the Runner's test loop."""
+"""`mmrtad eval`: any model on labelled pictures, along the path that `detect` takes."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from mmrtad.engine.checkpoints import input_size
-from mmrtad.engine.classes import label_metrics
 from mmrtad.errors import InputError
+from mmrtad.inference.backends import Backend
+from mmrtad.inference.card import ModelCard
+from mmrtad.inference.predictor import Predictor
 from mmrtad.labels.reading import shared_labels
+from mmrtad.labels.record import LabelSet, Picture
 from mmrtad.labels.summary import summarise
-from mmrtad.reports.page import write_report
-from mmrtad.workflows.configs import (
-    largest_batch,
-    recipe_for_file,
-    set_data,
-    set_loaders,
-    set_size,
-)
-from mmrtad.workflows.running import build_runner, quietly, start
+from mmrtad.metrics.evaluation import Evaluation, evaluate_by_name, refuse_other_classes
+from mmrtad.metrics.matching import Detections
+from mmrtad.workflows.opening import Placement, is_exported, open_model
+
+_SCORE_FLOOR = 0.001  # as in training's validation
+
+
+def scored_split(labels: LabelSet) -> str:
+    return "all" if labels.held_out or "val" not in labels.splits else "val"
+
+
+def score(
+    backend: Backend, card: ModelCard, pictures: Sequence[Picture], classes: Sequence[str]
+) -> Evaluation:
+    refuse_other_classes(card.classes, classes)
+    predictor = Predictor(backend, card, _SCORE_FLOOR)
+
+    def look(picture: Picture) -> tuple:
+        found = predictor(*predictor.read_or_refuse(picture.path))
+        return found.boxes, found.scores, found.labels
+
+    found = Detections.join(list(predictor.map(look, pictures)))
+    return evaluate_by_name(pictures, found, card.classes, classes)
 
 
 def evaluate(
@@ -25,32 +42,22 @@ def evaluate(
     species: Path | None = None,
     split: str | None = None,
     size: int | None = None,
-    device_name: str = "auto",
+    where: Placement = Placement(),  # noqa: B008  it is frozen
     report: Path | None = None,
-) -> dict | None:
-    """The scores; None on all ranks but the first."""
+) -> dict:
     if report is not None and report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report {report} must be an .html file.")
-    device = start(device_name)
-    cfg = recipe_for_file(model)
+    if where.backend == "auto" and not is_exported(model):
+        where = replace(where, backend="torch")  # the reference that exports are held to
+    backend, card = open_model(model, where, size)
     labels = shared_labels(data, species)
-    split = split or ("all" if labels.held_out or "val" not in labels.splits else "val")
-    size = size or input_size(cfg)
-    assert size is not None
-    set_data(cfg, data, species)
-    set_size(cfg, size)
-    set_loaders(cfg, min(32, largest_batch(size, device)), device)
-    cfg.test_dataloader.dataset.split = split
-    cfg.load_from = str(model.absolute())
-    with TemporaryDirectory(ignore_cleanup_errors=True) as cfg.work_dir, quietly():
-        runner = build_runner(cfg, "eval")
-        runner.test()
-    (metric,) = label_metrics(runner.test_loop)
-    if metric.latest is None:
-        return None
+    split = split or scored_split(labels)
+    evaluation = score(backend, card, labels.pictures(split), labels.classes)
     summary = summarise(labels)
     if report is not None:
+        from mmrtad.reports.page import write_report
+
         report.parent.mkdir(parents=True, exist_ok=True)
-        write_report(report, metric.latest, summary, size)
-    context = {"split": split, "size": size, "notes": labels.notes, "problems": summary["problems"]}
-    return metric.latest.scores() | context
+        write_report(report, evaluation, summary, card.size)
+    context = {"split": split, "size": card.size, "backend": backend.name}
+    return evaluation.scores() | context | {"notes": labels.notes, "problems": summary["problems"]}

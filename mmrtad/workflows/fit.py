@@ -1,16 +1,20 @@
 """`mmrtad fit`: train, prune, fine-tune and evaluate, resuming whatever is unfinished."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from typing import cast
 
 from mmengine import Config
-from mmengine.dist import barrier, is_main_process
+from mmengine.dist import barrier, broadcast_object_list, is_main_process
 
 from mmrtad.engine.checkpoints import DETECTIONS_FILE
+from mmrtad.engine.distillation import check_teacher
 from mmrtad.engine.progress import HISTORY_FILE
 from mmrtad.errors import InputError
+from mmrtad.export.source import SourceModel
 from mmrtad.files import write_atomically, write_json
 from mmrtad.labels.loading import load_json
 from mmrtad.labels.reading import shared_labels
@@ -18,12 +22,14 @@ from mmrtad.labels.record import LabelSet
 from mmrtad.labels.summary import describe, summarise
 from mmrtad.metrics.evaluation import Evaluation
 from mmrtad.metrics.matching import Detections
+from mmrtad.models.detector import PrunableDetector
 from mmrtad.models.model_file import build_detector, read_model_file
+from mmrtad.models.widths import conv_widths
 from mmrtad.pruning.hook import check_reachable, trace_detector
 from mmrtad.reports.page import TrainingRecord, write_report
 from mmrtad.workflows.options import FitOptions
 from mmrtad.workflows.phases import Plan, plan_phases
-from mmrtad.workflows.run_folder import claim, describe_run
+from mmrtad.workflows.run_folder import claim, describe_run, earlier_run
 from mmrtad.workflows.running import build_runner, quietly, start
 
 Say = Callable[[str], None]
@@ -31,13 +37,14 @@ Say = Callable[[str], None]
 
 def fit(options: FitOptions, say: Say = print) -> dict | None:
     """Returns the content of `metrics.json`; None on all ranks but the first."""
+    _check_options(options)
     device = start(options.device)
     if not is_main_process():
         say = _say_nothing
     labels = shared_labels(options.data, options.species)  # held, so the phases do not reread it
     say(describe(summarise(labels)))
     with quietly():
-        plan = plan_phases(options, labels, device)
+        plan = plan_phases(options, labels, device, partial(_time_share, options))
     _check_plan(plan, labels, say)
     with claim(options.out, describe_run(plan, labels)) if is_main_process() else nullcontext():
         barrier()
@@ -50,19 +57,56 @@ def _say_nothing(text: str) -> None:
     pass
 
 
+def _check_options(options: FitOptions) -> None:
+    for is_wrong, message in (
+        (options.keep and options.speedup, "Give --keep or --speedup, not both."),
+        (options.weights and options.init, "Give --weights or --init, not both."),
+        (
+            options.unlabelled and not options.pretrain_epochs,
+            "--unlabelled needs --pretrain-epochs.",
+        ),
+    ):
+        if is_wrong:
+            raise InputError(message)
+
+
+def _starting_detector(options: FitOptions, model: Mapping) -> PrunableDetector:
+    with quietly():
+        return build_detector(model, options.init and read_model_file(options.init)["state_dict"])
+
+
+def _time_share(options: FitOptions, model: Mapping, size: int) -> float:
+    """Measured once for a run, since timings vary and every rank and attempt must agree."""
+    held = earlier_run(options.out)
+    shared = [held.get("keep") if held.get("speedup") == options.speedup else None]
+    if shared[0] is None and is_main_process():
+        from mmrtad.workflows.timing import share_for_speedup
+
+        assert options.speedup is not None
+        shared = [share_for_speedup(_starting_detector(options, model), size, options.speedup)]
+    broadcast_object_list(shared)
+    return cast(float, shared[0])
+
+
 def _check_plan(plan: Plan, labels: LabelSet, say: Say) -> None:
-    """Find now what would otherwise stop the run after hours."""
+    """Find now what would otherwise stop the run after hours, or leave its folder claimed."""
     options = plan.options
     assert options.keep is not None and options.size is not None
     if not any(labels.box_counts("train")):
         raise InputError(f"{labels.source} has no box in its train split.")
-    initial = read_model_file(options.init) if options.init else None
-    with quietly():
-        detector = build_detector(plan.configs["train"].model, initial and initial["state_dict"])
-    if options.keep < 1:
-        check_reachable(trace_detector(detector, options.size), options.keep)
-    if initial and list(initial["meta"]["dataset_meta"]["classes"]) != labels.classes:
-        say(f"{options.init} has other classes: all but its class predictors will be loaded.")
+    first, cfg = next(iter(plan.configs.items()))
+    detector = _starting_detector(options, cfg.model)
+    if options.keep < 1 and options.speedup is None:
+        graph = trace_detector(detector, options.size)
+        check_reachable(graph, options.keep, graph.macs)
+    if options.teacher:
+        check_teacher(options.teacher, SourceModel(options.teacher).card, labels.classes)
+    if options.init:
+        if list(read_model_file(options.init)["meta"]["dataset_meta"]["classes"]) != labels.classes:
+            say(f"{options.init} has other classes: all but its class predictors will be loaded.")
+    elif not (options.out / first / HISTORY_FILE).exists():
+        with quietly():
+            detector.backbone.init_weights()  # fetches pretrained weights, or says why it cannot
 
 
 def _run_phase(name: str, cfg: Config, say: Say) -> None:
@@ -86,18 +130,28 @@ def _run_phase(name: str, cfg: Config, say: Say) -> None:
     barrier()
 
 
-def _phase_figures(name: str, history: list[dict], content: dict, size: int) -> dict:
-    with quietly():
-        detector = build_detector(content["architecture"], content["state_dict"])
+def _load_own_model(path: Path) -> PrunableDetector:
+    """It came from the user's own config, so it may hold any component."""
+    content = read_model_file(path)
+    return build_detector(content["architecture"], content["state_dict"])
+
+
+def _effort(history: list[dict]) -> dict:
     seconds = sum(epoch["seconds"] for epoch in history)
+    return {
+        "images_per_second": sum(epoch["images"] for epoch in history) / seconds,
+        "epochs": len(history),
+        "train_seconds": seconds,
+    }
+
+
+def _phase_figures(name: str, history: list[dict], detector: PrunableDetector, size: int) -> dict:
     return {
         "name": name,
         **history[-1]["val"],
         "params": sum(parameter.numel() for parameter in detector.parameters()),
         "gmacs": trace_detector(detector, size).macs() / 1e9,
-        "images_per_second": sum(epoch["images"] for epoch in history) / seconds,
-        "epochs": len(history),
-        "train_seconds": seconds,
+        **_effort(history),
         "val_seconds": sum(epoch.get("val_seconds", 0) for epoch in history),
     }
 
@@ -106,14 +160,22 @@ def _finish(plan: Plan, labels: LabelSet) -> dict:
     out, size = plan.options.out, plan.options.size
     assert size is not None
     histories = {name: load_json(out / name / HISTORY_FILE) for name in plan.configs}
-    models = {name: read_model_file(out / name / "model.pth") for name in plan.configs}
-    phases = [_phase_figures(name, histories[name], models[name], size) for name in plan.configs]
-    metrics = {"size": size, "classes": labels.classes, "phases": phases}
+    pretraining = histories.pop("pretrain", None)
+    with quietly():
+        detectors = {name: _load_own_model(out / name / "model.pth") for name in histories}
+    phases = [_phase_figures(name, histories[name], detectors[name], size) for name in histories]
+    metrics: dict = {"size": size, "classes": labels.classes, "phases": phases}
     last = out / phases[-1]["name"]
+    if pretraining is not None:
+        metrics["pretraining"] = _effort(pretraining)
+    if plan.options.speedup is not None:
+        from mmrtad.workflows.timing import measured_speedup
+
+        metrics["speedup"] = measured_speedup(detectors["train"], detectors[last.name], size)
     write_atomically(out / "model.pth", (last / "model.pth").read_bytes())
     write_json(out / "metrics.json", metrics)
     found = Detections.load(last / DETECTIONS_FILE)
-    before, after = models["train"]["widths"], models[last.name]["widths"]
+    before, after = (conv_widths(detectors[name].state_dict()) for name in ("train", last.name))
     write_report(
         out / "report.html",
         Evaluation(labels.pictures("val"), found, labels.classes),

@@ -1,7 +1,10 @@
-"""The options of `fit`. None asks for the default, which may depend on the data and the model."""
+"""The commands' options. None asks for the default, which may depend on the data and the model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+BACKENDS = ("auto", "torch", "openvino", "onnxruntime")
 
 
 @dataclass(frozen=True)
@@ -18,3 +21,27 @@ class FitOptions:
     init: Path | None = None
     device: str = "auto"
     seed: int = 0
+    speedup: float | None = None
+    weights: str | None = None
+    teacher: Path | None = None
+    pretrain_epochs: int | None = None
+    unlabelled: Path | None = None
+    dino_weights: str | None = None
+
+
+@dataclass(frozen=True)
+class DetectOptions:
+    model: Path
+    inputs: Sequence[Path]
+    out: Path
+    threshold: float | None = None
+    size: int | None = None
+    frame_step: int | None = None
+    csv: Path | None = None
+    coco: Path | None = None
+    coco_ids: Path | None = None
+    annotated: Path | None = None
+    crops: Path | None = None
+    backend: str = "auto"
+    device: str = "auto"
+    half: bool = False

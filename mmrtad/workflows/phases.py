@@ -1,6 +1,8 @@
 """From the options of `fit` to one full config for each phase."""
 
 import math
+import os
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,6 +28,10 @@ from mmrtad.workflows.configs import (
 from mmrtad.workflows.options import FitOptions
 
 _PRUNING_CONFIG = "rtad_prune90_ap10k.py"
+_PRETRAINING_SIZE = 256  # the teacher's time grows faster than the pixels
+
+TimeShare = Callable[[Mapping, int], float]
+"""From a network's config and a picture size, the share of the convs' time to keep."""
 
 
 @dataclass
@@ -34,18 +40,27 @@ class Plan:
     configs: dict[str, Config]  # by phase, in order
 
 
-def plan_phases(options: FitOptions, labels: LabelSet, device: torch.device) -> Plan:
+def plan_phases(
+    options: FitOptions, labels: LabelSet, device: torch.device, time_share: TimeShare | None = None
+) -> Plan:
+    """`time_share` is needed for `speedup`; `keep` then becomes a share of the convs' time."""
     cfg = _recipe(options)
     pictures = len(labels.pictures("train"))
     size = options.size or input_size(cfg) or 640
     batch = options.batch or min(cfg.train_dataloader.batch_size, largest_batch(size, device))
     epochs = options.epochs or default_epochs(pictures)
+    cfg.model.bbox_head.num_classes = None
     keep = options.keep or cfg.get("retention", 1.0)
+    if options.speedup is not None and time_share is not None:
+        keep = time_share(cfg.model, size)
     finetune_epochs = (options.finetune_epochs or math.ceil(epochs / 3)) if keep < 1 else None
+    options = replace(
+        options, size=size, batch=batch, epochs=epochs, keep=keep, finetune_epochs=finetune_epochs
+    )
 
     set_data(cfg, options.data, options.species)
     set_size(cfg, size)
-    cfg.model.bbox_head.num_classes = None
+    _set_weights(cfg, options.weights)
     cfg.randomness = {"seed": options.seed}
     cfg.default_hooks.progress = {"type": "ProgressBarHook"}
     # Adam's best rate grows about as the square root of the batch.
@@ -55,18 +70,20 @@ def plan_phases(options: FitOptions, labels: LabelSet, device: torch.device) -> 
 
     # A validation picture costs about a third of a training one; keep it under a tenth in all.
     val_interval = math.ceil(5 * len(labels.pictures("val")) / pictures)
-    configs = {"train": _phase(cfg, options.out, "train", epochs, val_interval, options.init)}
+    out, start, configs = options.out, options.init, {}
+    if options.pretrain_epochs:
+        configs["pretrain"] = _pretraining_phase(cfg, options)
+        start = out / "pretrain" / "model.pth"
+    configs["train"] = _phase(cfg, out, "train", epochs, val_interval, start)
+    if options.teacher:
+        _add_teacher(configs["train"], options.teacher)
     if finetune_epochs is not None:
-        steps_per_epoch = math.ceil(pictures / total_batch)
-        configs["prune"] = _pruning_phase(cfg, options.out, keep, size, steps_per_epoch)
-        pruned = options.out / "prune" / "model.pth"
-        configs["finetune"] = _phase(
-            cfg, options.out, "finetune", finetune_epochs, val_interval, pruned
-        )
-    filled = replace(
-        options, size=size, batch=batch, epochs=epochs, keep=keep, finetune_epochs=finetune_epochs
-    )
-    return Plan(filled, configs)
+        configs["prune"] = _pruning_phase(cfg, options, math.ceil(pictures / total_batch))
+        pruned = out / "prune" / "model.pth"
+        configs["finetune"] = _phase(cfg, out, "finetune", finetune_epochs, val_interval, pruned)
+        if options.teacher or cfg.get("distillation", {}) is not None:
+            _add_teacher(configs["finetune"], options.teacher or out / "train" / "model.pth")
+    return Plan(options, configs)
 
 
 def default_epochs(pictures: int) -> int:
@@ -101,12 +118,55 @@ def _phase(
     return cfg
 
 
-def _pruning_phase(base: Config, out: Path, keep: float, size: int, steps_per_epoch: int) -> Config:
+def _set_weights(cfg: Config, weights: str | None) -> None:
+    backbone = cfg.model.backbone
+    if weights == "none":
+        backbone.pop("init_cfg", None)
+    elif weights is not None:
+        source = os.path.abspath(weights) if os.path.exists(weights) else weights
+        stated = backbone.get("init_cfg") or {}
+        backbone.init_cfg = {**stated, "type": "Pretrained", "checkpoint": source}
+
+
+def _add_hook(cfg: Config, hook: dict) -> None:
+    cfg.custom_hooks = [*cfg.get("custom_hooks", ()), hook]
+
+
+def _add_teacher(cfg: Config, teacher: Path) -> None:
+    """A config's own `DistillationHook` stands."""
+    if all(hook["type"] != "DistillationHook" for hook in cfg.get("custom_hooks", ())):
+        weights = cfg.get("distillation") or {}
+        _add_hook(cfg, {"type": "DistillationHook", "teacher": str(teacher.absolute()), **weights})
+
+
+def _pretraining_phase(base: Config, options: FitOptions) -> Config:
+    assert options.pretrain_epochs and options.size
+    if base.train_dataloader.dataset.type != "CachedLabelDataset":
+        raise InputError("Pretraining needs a model with batched augmentation, such as rtad.")
+    cfg = _phase(base, options.out, "pretrain", options.pretrain_epochs, 1, options.init)
+    set_size(cfg, min(options.size, _PRETRAINING_SIZE))
+    source = {"weights": options.dino_weights} if options.dino_weights else {}
+    cfg.custom_hooks = [{"type": "DinoPretrainingHook", **source}]
+    if options.unlabelled is not None:
+        folder = os.path.abspath(options.unlabelled)
+        cfg.train_dataloader.dataset.update(type="PretrainingDataset", unlabelled=folder)
+    cfg.model.data_preprocessor.mixup_prob = 0.0
+    cfg.default_hooks.switch.final_share = 0.0
+    cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+    cfg.find_unused_parameters = True  # the head
+    return cfg
+
+
+def _pruning_phase(base: Config, options: FitOptions, steps_per_epoch: int) -> Config:
     pruning = load_config(_PRUNING_CONFIG)
-    (hook,) = pruning.custom_hooks
-    epochs = math.ceil(steps_needed(keep, hook.interval, hook.max_cut) / steps_per_epoch)
-    cfg = _phase(base, out, "prune", epochs, epochs, out / "train" / "model.pth")
-    cfg.custom_hooks = [*cfg.get("custom_hooks", ()), {**hook, "keep": keep, "size": size}]
+    hook = {**pruning.custom_hooks[0], **base.get("pruning", {})}
+    hook |= {"keep": options.keep, "size": options.size}
+    if options.speedup is not None:
+        hook |= {"normalise": "latency", "budget": "latency"}
+    steps = steps_needed(hook["keep"], hook["interval"], hook["max_cut"])
+    epochs = math.ceil(steps / steps_per_epoch)
+    cfg = _phase(base, options.out, "prune", epochs, epochs, options.out / "train" / "model.pth")
+    _add_hook(cfg, hook)
     cfg.param_scheduler = pruning.param_scheduler
     cfg.default_hooks.switch.final_share = pruning.default_hooks.switch.final_share
     return cfg

@@ -9,27 +9,43 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from mmrtad.errors import InputError
-from mmrtad.files import write_json
+from mmrtad.files import file_digest, write_json
 from mmrtad.labels.loading import load_json
 from mmrtad.labels.record import LabelSet
 from mmrtad.workflows.phases import Plan
 
 _RUN_FILE = "run.json"
-_OUTPUTS = ("train", "prune", "finetune", "model.pth", "metrics.json", "report.html")
-_SETTINGS = ("epochs", "size", "batch", "keep", "finetune_epochs", "seed")
+_OUTPUTS = ("pretrain", "train", "prune", "finetune", "model.pth", "metrics.json", "report.html")
+_SETTINGS = (
+    "epochs",
+    "size",
+    "batch",
+    "speedup",
+    "keep",
+    "finetune_epochs",
+    "pretrain_epochs",
+    "seed",
+)
 
 
 def describe_run(plan: Plan, labels: LabelSet) -> dict:
     """What decides a run's result. Paths do not: the data and the folder may be moved."""
-    cfg, init = plan.configs["train"], plan.options.init
+    cfg, init, teacher = plan.configs["train"], plan.options.init, plan.options.teacher
     recipe = json.dumps(
         [cfg.model, cfg.optim_wrapper, cfg.param_scheduler], sort_keys=True, default=repr
     )
     return {name: getattr(plan.options, name) for name in _SETTINGS} | {
         "data": labels.digest(),
         "model or optimiser": hashlib.sha256(recipe.encode()).hexdigest(),
-        "init": hashlib.sha256(init.read_bytes()).hexdigest() if init else None,
+        "init": file_digest(init) if init else None,
+        "teacher": file_digest(teacher) if teacher else None,
+        "unlabelled pictures": True if plan.options.unlabelled else None,
     }
+
+
+def earlier_run(folder: Path) -> dict:
+    held = load_json(folder / _RUN_FILE) if (folder / _RUN_FILE).exists() else {}
+    return held if isinstance(held, dict) else {}
 
 
 @contextmanager
@@ -48,8 +64,7 @@ def claim(folder: Path, run: dict) -> Iterator[None]:
 
 def _refuse_other_run(folder: Path, run: dict) -> None:
     if (folder / _RUN_FILE).exists():
-        held = load_json(folder / _RUN_FILE)
-        held = held if isinstance(held, dict) else {}
+        held = earlier_run(folder)
         differences = [
             f"{name} {held.get(name)}, not {value}" if name in _SETTINGS else f"other {name}"
             for name, value in run.items()

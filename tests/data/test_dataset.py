@@ -50,9 +50,7 @@ def test_ap_does_not_depend_on_category_order_or_optional_fields(fitted, drawn, 
     (tmp_path / "val").symlink_to(drawn / "val")
     (tmp_path / "val.json").write_text((drawn / "val.json").read_text())
     edit_json(tmp_path / "val.json", reverse)
-    usual, reordered = (
-        evaluate(fitted / "model.pth", data, device_name="cpu") for data in (drawn, tmp_path)
-    )
+    usual, reordered = (evaluate(fitted / "model.pth", data) for data in (drawn, tmp_path))
     assert list(reordered["per_class"]) == list(usual["per_class"])[::-1]
     assert reordered["per_class"] == pytest.approx(usual["per_class"])
     assert usual["ap"] == pytest.approx(

@@ -26,6 +26,10 @@ def test_pixels_move_as_boxes_do(width, height):
     ImageDraw.Draw(picture).rectangle((box - [0, 0, 1, 1]).tolist(), "white")
     letterbox = Letterbox(picture.size, 128)
     canvas = letterbox.apply(picture)
+    assert all(
+        0 <= a - b < 32 and a % 32 == 0
+        for a, b in zip(canvas.shape[1::-1], letterbox.scaled, strict=True)
+    )
     drawn = Image.fromarray(canvas[..., 0] > 127).getbbox()
     np.testing.assert_allclose(drawn, letterbox.to_input(box), atol=0.75)
     assert (canvas[letterbox.scaled[1] :] == PAD_VALUE).all()

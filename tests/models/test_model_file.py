@@ -36,6 +36,15 @@ def test_starting_weights_are_not_recorded(model_file):
         (lambda c: c["architecture"]["neck"].update(type="math.sqrt"), "math.sqrt"),
         (lambda c: c["architecture"]["neck"].update(init_cfg={"checkpoint": "x"}), "init_cfg"),
         (lambda c: c["architecture"]["neck"].update(out_channels=10**9), "limits"),
+        (lambda c: c["architecture"]["neck"].update(out_channels=20_000), "limits"),
+        (lambda c: c["architecture"]["backbone"].update(depths=[90_000] * 4), "limits"),
+        (lambda c: c["architecture"]["backbone"].update(depths="many"), "cannot be built"),
+        (
+            lambda c: c["architecture"].update(
+                backbone=dict(type="TimmBackbone", architecture="local-dir:somewhere")
+            ),
+            "no architecture",
+        ),
         (lambda c: c.update(format_version=2), "newer mmrtad"),
         (lambda c: c.pop("format"), "not an mmrtad model"),
         (lambda c: c.pop("architecture"), "damaged"),

@@ -64,7 +64,8 @@ def test_impossible_request_fails_before_the_first_step(drawn, tmp_path, hook, m
 
 def test_network_without_a_prunable_group_is_refused():
     with pytest.raises(InputError, match="no group"):
-        check_reachable(trace(nn.Conv2d(3, 16, 1), torch.zeros(1, 3, 8, 8)), 0.9)
+        graph = trace(nn.Conv2d(3, 16, 1), torch.zeros(1, 3, 8, 8))
+        check_reachable(graph, 0.9, graph.macs)
 
 
 RANK_SCRIPT = """

@@ -45,7 +45,7 @@ def test_masked_and_cut_detectors_agree(name):
     pictures = torch.randn(2, 3, 64, 64).double()
     detector = settled(lively(build(name, num_classes=1)).double(), pictures)
     graph = assert_masked_equals_cut(detector, pictures)
-    assert smallest_share(graph) < 0.15
+    assert smallest_share(graph, graph.macs) < 0.15
     assert FlopAnalyzer(detector, pictures[:1]).total() == trace(detector, pictures[:1]).macs()
 
 
@@ -119,7 +119,7 @@ def rtad_graph():
 def test_selection_lands_on_the_ratio_in_multiples_of_8(rtad_graph, seed, keep, normalise):
     torch.manual_seed(seed)
     masks, scores = full_masks(rtad_graph), {g: torch.rand(g.width) for g in rtad_graph.groups}
-    remove_channels(rtad_graph, masks, scores, keep, keep, normalise)
+    remove_channels(masks, scores, getattr(rtad_graph, normalise), rtad_graph.macs, keep, keep)
     widths = live_widths(masks)
     assert keep - 0.01 <= rtad_graph.macs(widths) / rtad_graph.macs() <= keep
     assert all(width >= 8 and width % 8 == 0 for width in widths.values())
@@ -133,7 +133,7 @@ def test_cut_that_would_overshoot_gives_way_to_a_smaller_one(rtad_graph):
     scores = {g: torch.ones(g.width) * (g is not stage_1) for g in rtad_graph.groups}
     for keep, width in ((0.99, 32), (0.95, 24)):
         masks = full_masks(rtad_graph)
-        remove_channels(rtad_graph, masks, scores, keep, keep, "memory")
+        remove_channels(masks, scores, rtad_graph.memory, rtad_graph.macs, keep, keep)
         assert live_widths(masks)[stage_1] == width
 
 
@@ -143,9 +143,9 @@ def test_normalisation_decides_between_memory_and_macs():
     )
     graph = trace(network, torch.zeros(1, 1, 8, 8))
     early, late = graph.groups
-    assert (graph.memory(early), graph.memory(late)) == (64, 16)
+    assert [graph.memory.saved({g: g.width}, g, 1) for g in (early, late)] == [64, 16]
     scores = {group: torch.ones(group.width) for group in graph.groups}
     for normalise, widths in (("memory", [8, 20]), ("macs", [16, 16])):
         masks = full_masks(graph)
-        remove_channels(graph, masks, scores, 0.999, 0.1, normalise)
+        remove_channels(masks, scores, getattr(graph, normalise), graph.macs, 0.999, 0.1)
         assert list(live_widths(masks).values()) == widths

@@ -200,9 +200,7 @@ def test_two_ranks_fit_and_score_as_one_process_scores(drawn, tmp_path):
     assert done.stdout.count("No problems found") == 1
     trained, _, tuned = phases(tmp_path)
     assert tuned["params"] < trained["params"] and tuned["ap"] > 0
-    assert evaluate(tmp_path / "model.pth", drawn, device_name="cpu")["ap"] == pytest.approx(
-        tuned["ap"], abs=0.05
-    )
+    assert evaluate(tmp_path / "model.pth", drawn)["ap"] == pytest.approx(tuned["ap"], abs=0.05)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,23 @@
+# An ImageNet MobileNetV4 with a separable neck and head, under RTAD's recipe.
+# This is `mmrtad fit --model rtad-fast`, the default.
+_base_ = "../rtad/rtad_batched.py"
+
+model = dict(
+    backbone=dict(
+        _delete_=True,
+        type="TimmBackbone",
+        architecture="mobilenetv4_conv_small",
+        init_cfg=dict(
+            type="Pretrained",
+            checkpoint="timm/mobilenetv4_conv_small.e2400_r224_in1k",  # Apache-2.0; or a folder
+            frozen=("conv_stem", "bn1", "blocks.0"),  # a fifth of a training step's time
+        ),
+    ),
+    neck=dict(_delete_=True, type="LeanPAN", in_channels=[64, 96, 960], out_channels=64),
+    bbox_head=dict(in_channels=64, feat_channels=64, separable=True),
+)
+optim_wrapper = dict(optimizer=dict(lr=0.002))
+
+# For `mmrtad fit`: the default of `--keep`, and options of the pruning hook.
+retention = 0.8
+pruning = dict(normalise="latency", interval=4)

@@ -1,0 +1,33 @@
+"""A model file, ready to be run or exported."""
+
+from pathlib import Path
+
+from mmrtad.errors import InputError
+from mmrtad.export.network import FoldedNetwork, PixelNetwork
+from mmrtad.inference.card import ModelCard
+from mmrtad.models.model_file import load_detector
+
+_DEFAULT_SIZE = 640  # for a model that was trained without our letterbox
+_DEFAULT_IOU = 0.65
+
+
+class SourceModel:
+    def __init__(self, path: Path) -> None:
+        self._detector, content = load_detector(path)
+        preprocessing = content["preprocessing"]
+        try:
+            nms = (content["architecture"].get("test_cfg") or {}).get("nms", {})
+            fields = {
+                "classes": content["meta"]["dataset_meta"]["classes"],
+                "size": preprocessing["size"] or _DEFAULT_SIZE,
+                "threshold": content["threshold"],
+                "nms_iou": nms.get("iou_threshold", _DEFAULT_IOU),
+            }
+            self.trained = PixelNetwork(self._detector, preprocessing)
+        except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+            raise InputError(f"{path} is damaged: its description is not whole.") from error
+        self.card = ModelCard.checked(fields, path)
+        self._preprocessing = preprocessing
+
+    def folded(self) -> FoldedNetwork:
+        return FoldedNetwork(self._detector, self._preprocessing)

@@ -1,0 +1,67 @@
+"""What a model says about itself: all that is needed, beside its network, to use it."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from mmrtad.errors import InputError
+from mmrtad.geometry.letterbox import MAX_SIZE, PAD_VALUE, STRIDE
+
+FORMAT_VERSION = 1
+CARD_KEY = "mmrtad"  # of the metadata in an exported file
+INPUT = "pixels"
+OUTPUTS = ("boxes", "scores")
+
+# For those who run an exported file without mmrtad.
+_PREPROCESSING = {
+    "layout": "NHWC",
+    "type": "uint8",
+    "channel_order": "RGB",
+    "resize": "longer side to size, bilinear",
+    "pad": f"right and below, to multiples of {STRIDE}",
+    "pad_value": PAD_VALUE,
+}
+
+
+def is_size(size: object) -> bool:
+    return isinstance(size, int) and 2 * STRIDE <= size <= MAX_SIZE and size % STRIDE == 0
+
+
+SIZES = f"a multiple of {STRIDE} from {2 * STRIDE} to {MAX_SIZE}"
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    classes: tuple[str, ...]
+    size: int
+    threshold: float
+    nms_iou: float
+
+    def to_json(self) -> str:
+        card = {"format_version": FORMAT_VERSION, **asdict(self), "preprocessing": _PREPROCESSING}
+        return json.dumps(card)
+
+    @classmethod
+    def from_json(cls, text: str | None, path: Path) -> "ModelCard":
+        if text is None:
+            raise InputError(f"{path} has no class names in it; make it with `mmrtad export`.")
+        try:
+            fields = json.loads(text)
+            is_newer = fields["format_version"] > FORMAT_VERSION
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise InputError(f"{path} is damaged: its description cannot be read.") from error
+        if is_newer:
+            raise InputError(f"{path} was written by a newer mmrtad; upgrade to open it.")
+        return cls.checked(fields, path)
+
+    @classmethod
+    def checked(cls, fields: dict, path: Path) -> "ModelCard":
+        classes, shares = fields.get("classes"), [fields.get("threshold"), fields.get("nms_iou")]
+        if not (
+            isinstance(classes, list | tuple)
+            and all(isinstance(name, str) for name in classes)
+            and is_size(fields.get("size"))
+            and all(isinstance(share, int | float) and 0 <= share <= 1 for share in shares)
+        ):
+            raise InputError(f"{path} is damaged: its classes, size or thresholds are not valid.")
+        return cls(tuple(classes), fields["size"], fields["threshold"], fields["nms_iou"])

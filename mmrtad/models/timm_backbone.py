@@ -1,0 +1,84 @@
+"""Backbones from timm, and their pretrained weights."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmdet.registry import MODELS
+from mmengine.model import BaseModule
+from torch import Tensor, nn
+
+from mmrtad.errors import InputError
+
+_WEIGHTS_FILE = "model.safetensors"
+
+
+def pretrained_state(source: str) -> dict[str, Tensor]:
+    """The weights in a local folder, or else in the Hugging Face repository of that name."""
+    from huggingface_hub import hf_hub_download
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    path = Path(source, _WEIGHTS_FILE)
+    try:
+        return load_file(path if path.parent.is_dir() else hf_hub_download(source, _WEIGHTS_FILE))
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged: {error}.") from error
+    except (OSError, ValueError) as error:
+        if path.parent.is_dir():
+            raise InputError(f"{source} holds no {_WEIGHTS_FILE}.") from error
+        raise InputError(
+            f"{source} is not a folder, and could not be fetched from huggingface.co; when offline,"
+            f" put that repository's {_WEIGHTS_FILE} in a folder and give the folder's path."
+        ) from error
+
+
+def load_pretrained(network: nn.Module, source: str) -> None:
+    """Every tensor of the network must be there. Those of a classifier are left over."""
+    saved, own = pretrained_state(source), network.state_dict()
+    for key, tensor in own.items():
+        if key not in saved or saved[key].shape != tensor.shape:
+            raise InputError(f"The weights in {source} are for another network: {key} differs.")
+    network.load_state_dict({key: saved[key] for key in own})
+
+
+@MODELS.register_module()
+class TimmBackbone(BaseModule):
+    """The feature maps of a timm network.
+
+    Args:
+        architecture: A name in `timm.list_models()`.
+        init_cfg: `dict(type="Pretrained", checkpoint=...)` with a folder that holds
+            `model.safetensors`, or the name of a Hugging Face repository that does. The
+            layers that its `frozen` names keep those weights and their norms' statistics.
+    """
+
+    def __init__(
+        self,
+        architecture: str,
+        out_indices: Sequence[int] = (2, 3, 4),
+        init_cfg: dict | None = None,
+    ) -> None:
+        import timm  # takes seconds, which models without it should not pay
+
+        super().__init__(init_cfg)
+        # timm would fetch a name such as `hf-hub:...`, and a model file may not fetch.
+        if architecture not in timm.list_models():
+            raise InputError(f"timm has no architecture named {architecture!r}.")
+        self.network = timm.create_model(
+            architecture, features_only=True, out_indices=tuple(out_indices)
+        )
+        self.frozen = (init_cfg or {}).get("frozen", ())
+        self.train()
+
+    def train(self, mode: bool = True) -> "TimmBackbone":
+        super().train(mode)
+        for name in self.frozen:
+            self.network.get_submodule(name).eval().requires_grad_(False)
+        return self
+
+    def init_weights(self) -> None:
+        if isinstance(self.init_cfg, dict):
+            load_pretrained(self.network, self.init_cfg["checkpoint"])
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.network(x))

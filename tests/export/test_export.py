@@ -1,0 +1,166 @@
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from helpers import STOCK, TINY, command, random_model_file
+from mmdet.structures import DetDataSample
+from PIL import Image
+
+import mmrtad
+from mmrtad.errors import InputError
+from mmrtad.export.source import SourceModel
+from mmrtad.export.torch_backend import TorchBackend
+from mmrtad.geometry.letterbox import Letterbox
+from mmrtad.inference.predictor import Predictor
+from mmrtad.models.model_file import load_detector
+from mmrtad.workflows import export as exporting
+from mmrtad.workflows.evaluate import evaluate
+from mmrtad.workflows.export import export
+from mmrtad.workflows.opening import Placement, open_model
+
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+FAMILIES = [TINY, "rtad-fast", *STOCK]
+
+
+def patches(height, width):
+    coarse = np.random.randint(256, size=(6, 6, 3), dtype="u1")
+    return np.array(Image.fromarray(coarse).resize((width, height)))
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def family(request, tmp_path_factory):
+    from mmengine import init_default_scope
+
+    init_default_scope("mmdet")
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("family")
+    export(random_model_file(folder / "model.pth", request.param), folder / "model.onnx")
+    return folder
+
+
+def test_bare_runtime_takes_any_batch_and_shape(family):
+    graph = onnx.load(family / "model.onnx")
+    onnx.checker.check_model(graph)
+    assert {node.domain for node in graph.graph.node} == {""}
+    assert "BatchNormalization" not in {node.op_type for node in graph.graph.node}
+    session = onnxruntime.InferenceSession(family / "model.onnx")
+    card = json.loads(session.get_modelmeta().custom_metadata_map["mmrtad"])
+    assert (card["classes"], card["preprocessing"]["pad_value"]) == (["a", "b", "c"], 114)
+    for batch, height, width in ((3, 96, 160), (1, 224, 32)):
+        pixels = np.stack([patches(height, width) for _ in range(batch)])
+        expected = SourceModel(family / "model.pth").trained(torch.from_numpy(pixels))
+        boxes, scores = session.run(None, {"pixels": pixels})
+        np.testing.assert_allclose(boxes, expected[0], atol=0.5, rtol=1e-3)
+        np.testing.assert_allclose(scores.max(-1), expected[1].amax(-1), atol=2e-3)
+
+
+def test_best_detections_are_those_of_the_mmdet_head(family):
+    picture = patches(96, 128)
+    detector, _ = load_detector(family / "model.pth")
+    shape = {"ori_shape": (96, 128), "img_shape": (96, 128), "scale_factor": (1.0, 1.0)}
+    bgr = torch.from_numpy(picture).flip(2).permute(2, 0, 1)
+    with torch.no_grad():
+        (sample,) = detector.test_step(
+            {"inputs": [bgr], "data_samples": [DetDataSample(metainfo=shape)]}
+        )
+    stock = sample.pred_instances
+    stock.bboxes = torch.minimum(stock.bboxes.clamp(min=0), torch.tensor([128, 96] * 2))
+    backend, card = open_model(family / "model.onnx", Placement(), size=128)
+    found = Predictor(backend, card, 0.001)(picture, Letterbox((128, 96), 128))
+    assert len(found) >= 3
+    np.testing.assert_allclose(found.scores[:3], stock.scores[:3], atol=1e-3)
+    np.testing.assert_allclose(found.boxes[0], stock.bboxes[0], atol=0.5)
+
+
+@pytest.mark.parametrize("phase", ["train", "finetune"], ids=["unpruned", "pruned"])
+def test_back_ends_agree_on_boxes_and_ap(fitted, drawn, tmp_path, phase):
+    model = fitted / phase / "model.pth"
+    for name in ("m.onnx", "é 模型.xml"):
+        command("export", model, "--out", tmp_path / name)
+    scene = Image.open(drawn / "val/0001.jpg")
+    pictures = [np.array(scene.resize(size)) for size in ((400, 300), (211, 377), (90, 33))]
+    expected = mmrtad.Detector(model, backend="torch", threshold=0.01)(pictures)
+    reference = evaluate(model, drawn)
+    assert reference["backend"] == "torch" and all(expected)
+    for path, backend in (
+        (model, "auto"),
+        (tmp_path / "m.onnx", "onnxruntime"),
+        (tmp_path / "m.onnx", "openvino"),
+        (tmp_path / "é 模型.xml", "auto"),
+    ):
+        detector = mmrtad.Detector(path, backend=backend, threshold=0.01, device="cpu")
+        assert detector.classes == ("striped", "spotted", "plain")
+        for picture, own in zip(pictures, expected, strict=True):
+            np.testing.assert_allclose(detector(picture).boxes[:3], own.boxes[:3], atol=1)
+        scores = evaluate(path, drawn, where=Placement(backend))
+        assert scores["ap"] == pytest.approx(reference["ap"], abs=0.3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_finite_on_flat_and_infrared_frames(fitted, dtype):
+    grey = patches(64, 96)[..., :1].repeat(3, axis=2)
+    frames = torch.from_numpy(np.stack([0 * grey, 0 * grey + 255, grey // 8, grey]))
+    source = SourceModel(fitted / "model.pth")
+    boxes, scores = source.folded().to(dtype)(frames)
+    assert boxes.isfinite().all() and boxes.dtype == torch.float32
+    torch.testing.assert_close(scores, source.trained(frames)[1], atol=0.05, rtol=0)
+
+
+def test_pictures_that_wait_together_each_get_their_own_answer(fitted):
+    source = SourceModel(fitted / "model.pth")
+    backend = TorchBackend(source.folded(), torch.device("cpu"))
+    pictures = [patches(64, 32 * (1 + i % 2)) for i in range(24)]
+    expected = [backend(picture, True)[1] for picture in pictures]
+    backend.streams, sizes = 4, []
+    backend.network.register_forward_pre_hook(lambda _, args: sizes.append(len(args[0])))
+    answers = Predictor(backend, source.card, 0).map(lambda p: backend(p, False)[1], pictures)
+    for answer, own in zip(answers, expected, strict=True):
+        np.testing.assert_allclose(answer, own, atol=1e-5)
+    assert sum(sizes) == 24 and max(sizes) <= 4
+
+
+@cuda
+def test_fp16_graphs_score_as_fp32(fitted, drawn):
+    half = evaluate(fitted / "model.pth", drawn, where=Placement("torch", "cuda", half=True))
+    assert half["ap"] == pytest.approx(evaluate(fitted / "model.pth", drawn)["ap"], abs=0.3)
+
+
+def test_export_that_differs_from_pytorch_is_not_written(fitted, tmp_path, monkeypatch):
+    monkeypatch.setattr("mmrtad.export.folding._after_affine", lambda conv, scale, shift: conv)
+    with pytest.raises(InputError, match="differ from PyTorch"):
+        export(random_model_file(tmp_path / "model.pth"), tmp_path / "m.onnx")
+    assert not (tmp_path / "m.onnx").exists()
+
+
+def test_int8_is_measured_and_refused_if_it_loses_too_much(fitted, drawn, tmp_path, monkeypatch):
+    monkeypatch.setattr(exporting, "MAX_INT8_LOSS", 100)
+    figures = export(fitted / "model.pth", tmp_path / "m.onnx", int8=True, data=drawn)
+    assert "QuantizeLinear" in {node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node}
+    assert evaluate(tmp_path / "m.onnx", drawn)["ap"] == pytest.approx(figures["int8_ap"])
+    assert figures["ap"] == pytest.approx(evaluate(fitted / "model.pth", drawn)["ap"], abs=0.01)
+    monkeypatch.setattr(exporting, "MAX_INT8_LOSS", figures["ap"] - figures["int8_ap"] - 0.01)
+    with pytest.raises(InputError, match="nothing was written"):
+        export(fitted / "model.pth", tmp_path / "m.xml", int8=True, data=drawn)
+    assert not list(tmp_path.glob("m.[xb]*"))
+
+
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
+def test_foreign_and_damaged_exports_are_named(exported, tmp_path, backend):
+    def refused(message):
+        with pytest.raises(InputError, match=message):
+            mmrtad.Detector(tmp_path / "m.onnx", backend=backend)
+
+    (tmp_path / "m.onnx").write_bytes(exported.read_bytes()[:3000])
+    refused("damaged")
+    graph = onnx.load(exported)
+    card = json.loads(graph.metadata_props[0].value)
+    for change, message in (({"format_version": 2}, "newer"), ({"size": 10**6}, "not valid")):
+        graph.metadata_props[0].value = json.dumps(card | change)
+        onnx.save(graph, tmp_path / "m.onnx")
+        refused(message)
+    del graph.metadata_props[:]
+    onnx.save(graph, tmp_path / "m.onnx")
+    refused("no class names")

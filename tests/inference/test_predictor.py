@@ -1,0 +1,68 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import mmrtad
+from mmrtad.errors import InputError
+from mmrtad.geometry.letterbox import Letterbox
+from mmrtad.inference.card import ModelCard
+from mmrtad.inference.predictor import Predictor
+from mmrtad.inference.records import Animal, Record, examine
+
+CARD = ModelCard(("gnu", "zebra", "Person"), 64, 0.3, 0.65)
+WHOLE = Letterbox((640, 640), 640)
+
+
+def predictor(boxes, scores, confident=0.3):
+    answer = np.array(boxes, "f4").reshape(-1, 4), np.array(scores, "f4").reshape(-1, 3)
+    return Predictor(lambda pixels, alone: answer, CARD, 0.01, confident)
+
+
+def test_no_detection_and_one():
+    assert len(predictor([[0, 0, 9, 9]], [[0.001, 0, 0]])(None, WHOLE)) == 0
+    found = predictor([[-5, 8, 32, 999]], [[0, 0.5, 0]])(None, Letterbox((128, 100), 64))
+    assert (found.boxes.tolist(), found.labels.tolist()) == ([[0, 16, 64, 100]], [1])
+
+
+def test_a_flock_is_counted_whole_and_faint_detections_are_capped():
+    corners = np.mgrid[0:640:16, 0:640:16].reshape(2, -1).T
+    boxes = np.hstack([corners, corners + 10])
+    assert len(predictor(boxes, [[0.9, 0, 0]] * 1600)(None, WHOLE)) == 1600
+    assert len(predictor(boxes, [[0.1, 0, 0]] * 1600)(None, WHOLE)) == 100
+
+
+def test_scores_that_are_not_numbers_are_never_an_empty_picture():
+    with pytest.raises(InputError, match="damaged"):
+        predictor([[0, 0, 9, 9]], [[np.nan, 0, 0]])(None, WHOLE)
+
+
+def test_one_animal_of_doubtful_species_counts_once_and_its_rider_too(tmp_path):
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.png")
+    finder = predictor([[0, 0, 32, 16], [1, 0, 32, 16]], [[0.5, 0, 0.4], [0, 0.75, 0]])
+    record = examine(str(tmp_path / "a.png"), "a.png", finder, SimpleNamespace(), None)
+    assert [animal.species for animal in record.animals] == [[(1, 0.75), (0, 0.5)], [(2, 0.4)]]
+    assert record.animals[1].box == [0, 0, 0.5, 0.25]
+    assert record.counts(0.3) == {1: 1, 2: 1}
+
+
+def test_video_counts_its_fullest_frame():
+    animals = [Animal([0, 0, 1, 1], [(0, 0.9)], frame) for frame in (0, 5, 5, 10)]
+    assert Record("a.mp4", animals=animals).counts(0.3) == {0: 2}
+
+
+def test_detector_takes_paths_arrays_and_lists(exported, drawn):
+    detector, path = mmrtad.Detector(exported, threshold=0.02), drawn / "val/0001.jpg"
+    array, expected = np.array(Image.open(path)), detector(path)
+    assert len(expected) and expected.scores.min() >= 0.02
+    for found in (detector(array), *detector([str(path), array]), *detector(array[None])):
+        np.testing.assert_allclose(found.boxes, expected.boxes, atol=1e-3)
+    assert detector([]) == []
+    for wrong, message in ((array / 255, "float64"), (array[..., 0], "shape"), (7, "not int")):
+        with pytest.raises(InputError, match=message):
+            detector(wrong)
+    with pytest.raises(InputError, match=r"val\.json cannot be read: not a picture"):
+        detector([path, drawn / "val.json"])
+    with pytest.raises(InputError, match="multiple of 32"):
+        mmrtad.Detector(exported, size=100)

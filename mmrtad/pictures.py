@@ -1,6 +1,7 @@
 """Opening picture files as a viewer shows them: upright, in 8-bit RGB."""
 
 import hashlib
+import io
 import os
 import re
 import struct
@@ -57,6 +58,26 @@ def is_picture(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
+class _PictureFile(io.BufferedReader):
+    """Pillow fills in a truncated picture if any library in the process has asked it to."""
+
+    is_decoding = False
+
+    def __init__(self, path: str, buffer_size: int = io.DEFAULT_BUFFER_SIZE) -> None:
+        super().__init__(io.FileIO(path), buffer_size)
+
+    def read(self, size: int | None = -1) -> bytes:
+        content = super().read(size)
+        if self.is_decoding and size and not content:
+            raise OSError("the file is truncated")
+        return content
+
+    def decode(self, picture: Image.Image) -> None:
+        self.is_decoding = True
+        picture.load()
+        self.is_decoding = False
+
+
 def _open(file: BinaryIO) -> Image.Image:
     picture = Image.open(file, formats=_FORMATS)
     if picture.width * picture.height > MAX_PIXELS:
@@ -75,14 +96,14 @@ def read_scaled(
 
     With `longest_side`, a JPEG is decoded at the smallest scale that still has that many.
     """
-    with open(path, "rb") as file:
+    with _PictureFile(path) as file:
         picture = _open(file)
         full = picture.size
         if longest_side is not None:
             width, height = (-(-side * longest_side // max(full)) for side in full)
             picture.draft(None, (width, height))
         decoded = picture.size
-        picture.load()
+        file.decode(picture)
         taken = _capture_time(picture)
         if (turn := _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation))) is not None:
             picture = picture.transpose(turn)
@@ -117,7 +138,7 @@ def why_unreadable(error: Exception) -> str:
 def inspect_picture(path: str) -> Header | str:
     """A picture's header, or why it cannot be read. A JPEG that ends properly is not decoded."""
     try:
-        with open(path, "rb", buffering=_TAIL_BYTES) as file:
+        with _PictureFile(path, _TAIL_BYTES) as file:
             picture = _open(file)
             header_end, length = file.tell(), file.seek(0, os.SEEK_END)
             file.seek(length // 2)
@@ -128,7 +149,7 @@ def inspect_picture(path: str) -> Header | str:
             is_jpeg = picture.format in ("JPEG", "MPO")
             if not is_jpeg or _JPEG_END not in tail:
                 picture.draft(None, (1, 1))
-                picture.load()
+                file.decode(picture)
             if not is_jpeg:  # loading a TIFF turns it upright and drops its orientation tag
                 width, height = picture.size
             orientation = 1

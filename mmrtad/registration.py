@@ -9,11 +9,15 @@ from types import ModuleType
 
 COMPONENT_MODULES = (
     "models.assigner",
+    "models.darknet",
     "models.detector",
+    "models.dynamic_head",
     "models.head",
     "models.lean_pan",
     "models.losses",
     "models.lsknet",
+    "models.mobilevit_pooling",
+    "models.skipping_necks",
     "models.timm_backbone",
     "data.batch_augment",
     "data.cache",
@@ -31,6 +35,7 @@ COMPONENT_MODULES = (
     "engine.precision",
     "engine.progress",
     "engine.schedule",
+    "engine.transfer",
 )
 
 

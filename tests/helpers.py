@@ -35,6 +35,7 @@ STOCK = {
 def model_config(name, num_classes=3):
     model = Config.fromfile(STOCK[name]).model if name in STOCK else load_config(name).model
     model.backbone.pop("init_cfg", None)
+    model.data_preprocessor.pop("batch_augments", None)
     model.bbox_head.num_classes = num_classes
     return model
 

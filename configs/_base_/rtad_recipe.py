@@ -19,6 +19,7 @@ param_scheduler = [dict(type="FlatCosineLR", by_epoch=False, warmup_steps=1000, 
 default_hooks = dict(
     switch=dict(type="StageSwitchHook", final_share=20 / 300),
     ema=dict(type="RunLengthEMAHook"),
+    levels=dict(type="LevelTransferHook"),
     classes=dict(type="ClassNamesHook"),
     buffers=dict(type="SyncBuffersHook"),
     checkpoint=dict(type="AtomicCheckpointHook"),

@@ -16,7 +16,8 @@ model = dict(
     neck=dict(_delete_=True, type="LeanPAN", in_channels=[64, 96, 960], out_channels=64),
     bbox_head=dict(in_channels=64, feat_channels=64, separable=True),
 )
-optim_wrapper = dict(optimizer=dict(lr=0.002))
+# At the full rate, the first steps undo the pretraining.
+optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.125))))
 
 # For `mmrtad fit`: the default of `--keep`, and options of the pruning hook.
 retention = 0.8

@@ -23,7 +23,7 @@ def _load_stack() -> None:
 
 
 def _options(kind: type[Options], args: Namespace) -> Options:
-    return kind(**{field.name: getattr(args, field.name) for field in fields(kind)})
+    return kind(**{f.name: getattr(args, f.name) for f in fields(kind) if f.name in args})
 
 
 def run_demo(args: Namespace) -> None:
@@ -61,6 +61,43 @@ def _print_phases(metrics: dict | None, out: Path) -> None:
     say(f"Model:  {out / 'model.pth'}\nReport: {out / 'report.html'}")
 
 
+def run_compare(args: Namespace) -> None:
+    _load_stack()
+    from mmrtad.workflows.compare import compare
+
+    markdown = compare(args.models, _options(FitOptions, args), args.seeds, args.sweep, say)
+    if markdown is not None:
+        say(f"\n{markdown}\nWrote comparison.md, .csv and .svg in {args.out}")
+
+
+def run_levels(args: Namespace) -> None:
+    _load_stack()
+    from mmrtad.labels.summary import table
+    from mmrtad.workflows.levels import choose_level
+
+    candidates = choose_level(args.source, _options(FitOptions, args), say)
+    if candidates is None:
+        return
+    formats = {"network_ms": ".1f", "params": ",", "ap": ".1f"}
+    formats |= dict.fromkeys(("delay_saved", "params_saved", "ap_kept", "sum"), ".2f")
+    rows = [
+        [
+            "without stride",
+            "ms",
+            "parameters",
+            "AP",
+            "delay saved",
+            "parameters saved",
+            "AP kept",
+            "sum",
+        ]
+    ]
+    for row in candidates:
+        cells = (format(row[key], spec) if key in row else "" for key, spec in formats.items())
+        rows.append([f"{row.get('removed', 'none')}{' (chosen)' * ('chosen' in row)}", *cells])
+    say(f"\n{table(rows)}\n\nModel: {args.out / 'model.pth'}")
+
+
 def run_check(args: Namespace) -> None:
     from mmrtad.labels.summary import describe
     from mmrtad.workflows.check import check
@@ -78,14 +115,25 @@ def run_eval(args: Namespace) -> None:
         return
     where = Placement(args.backend, args.device, args.half)
     result = evaluate(
-        args.model, args.data, args.species, args.split, args.size, where, args.report
+        args.model,
+        args.data,
+        args.species,
+        args.split,
+        args.size,
+        where,
+        args.report,
+        args.corrupted,
     )
     if args.json:
         say(json.dumps(result, indent=2))
         return
     rows = [
-        [key.upper(), f"{result[key]:.1f}"] for key in ("ap", "ap50", "ap75", "f1") if key in result
+        [key.upper(), f"{result[key]:.1f}"]
+        for key in ("ap", "ap50", "ap50_voc", "ap75", "f1")
+        if key in result
     ]
+    rows += [[f"AP, {kind}", f"{s['ap']:.1f}"] for kind, s in result.get("corrupted", {}).items()]
+    rows.append(["AP by class", ""])
     for name, ap in result["per_class"].items():
         rows.append([f"  {name}", "no boxes" if ap is None else f"{ap:.1f}"])
     say(f"{result['images']} pictures ({result['split']}) at {result['size']} px\n{table(rows)}")

@@ -30,6 +30,7 @@ def _number(kind: type, is_valid: Callable[[float], bool], expected: str) -> Cal
 
 
 _COUNT = _number(int, lambda n: n > 0, "a whole number above 0")
+_COUNT_OR_ZERO = _number(int, lambda n: n >= 0, "a whole number")
 _SEED = _number(int, lambda n: 0 <= n < 2**31, "a whole number from 0 to 2147483647")
 _SHARE = _number(float, lambda x: 0 < x <= 1, "a share above 0 and up to 1, such as 0.9")
 _FACTOR = _number(float, lambda x: 1 < x <= 100, "a factor above 1, such as 1.5")
@@ -50,6 +51,8 @@ def build_parser() -> ArgumentParser:
         ("eval", "score a model on labelled pictures", _eval),
         ("export", "write a model as ONNX or OpenVINO, to run without torch", _export),
         ("detect", "find animals in pictures and videos; rerun to resume", _detect),
+        ("compare", "train several models alike, into one table and plot", _compare),
+        ("levels", "remove the pyramid level that a model needs least", _levels),
         ("train", "train from a config, with mmdet's flags", _train),
         ("test", "score a checkpoint from a config, with mmdet's flags", _test),
         ("configs", "print where the shipped configs are, for use as _base_", _configs),
@@ -100,21 +103,55 @@ def _check(parser: ArgumentParser) -> None:
     )
 
 
-def _fit(parser: ArgumentParser) -> None:
+def _add_schedule(parser: ArgumentParser, prunes: bool = True) -> None:
     _add_data(parser)
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="where the run is kept")
+    add("--size", type=_SIZE, metavar="PX", help="default: 640, or a starting model's")
+    add("--batch", type=_COUNT, metavar="N", help="for each device (default: what fits, up to 24)")
+    add("--corrupt", type=_SHARE, metavar="SHARE", help="train with night, infrared, rain, blur")
+    if prunes:
+        add("--epochs", type=_COUNT, metavar="N", help="default: by the size of the set")
+        add("--keep", type=_SHARE, metavar="RATIO", help="share of the MACs; 1 does not prune")
+        add("--finetune-epochs", type=_COUNT, metavar="N", help="default: a third of --epochs")
+
+
+def _compare(parser: ArgumentParser) -> None:
+    _add_schedule(parser)
+    add = parser.add_argument
+    add(
+        "--models",
+        nargs="+",
+        required=True,
+        metavar="MODEL",
+        help="names, configs or fit's folders",
+    )
+    add("--seeds", "--seed", type=_SEED, nargs="+", default=[0], metavar="N")
+    add("--sweep", type=_SHARE, nargs="+", default=[], metavar="RATIO", help="for the first model")
+
+
+def _levels(parser: ArgumentParser) -> None:
+    parser.add_argument("source", type=Path, metavar="MODEL", help="a yolov3 or rtad model file")
+    _add_schedule(parser, prunes=False)
+    parser.add_argument(
+        "--epochs",
+        type=_COUNT_OR_ZERO,
+        default=5,
+        metavar="N",
+        help="for each candidate (default: 5)",
+    )
+    parser.add_argument("--seed", type=_SEED, default=0, metavar="N")
+
+
+def _fit(parser: ArgumentParser) -> None:
+    _add_schedule(parser)
+    add = parser.add_argument
     add(
         "--model",
         metavar="NAME_OR_CONFIG",
         help=f"{', '.join(MODELS)} or a file (default: {DEFAULT_MODEL})",
     )
-    add("--epochs", type=_COUNT, metavar="N", help="default: by the size of the set")
-    add("--size", type=_SIZE, metavar="PX", help="default: 640")
-    add("--batch", type=_COUNT, metavar="N", help="for each device (default: what fits, up to 24)")
-    add("--keep", type=_SHARE, metavar="RATIO", help="share of the MACs to keep; 1 does not prune")
     add("--speedup", type=_FACTOR, metavar="X", help="prune until X times as fast on this CPU")
-    add("--finetune-epochs", type=_COUNT, metavar="N", help="default: a third of --epochs")
     add("--init", type=Path, metavar="MODEL", help="start from this model file")
     add("--weights", metavar="SOURCE", help="the backbone's: a folder, a hub name, or none")
     add("--teacher", type=Path, metavar="MODEL", help="learn from this model file as well")
@@ -131,6 +168,9 @@ def _eval(parser: ArgumentParser) -> None:
     parser.add_argument("--split", choices=("train", "val", "test", "all"), help="default: val")
     parser.add_argument("--size", type=_SIZE, metavar="PX", help="default: the model's")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--corrupted", action="store_true", help="also under night, infrared, rain and blur"
+    )
     parser.add_argument("--report", type=Path, metavar="FILE", help="write an .html report")
 
 

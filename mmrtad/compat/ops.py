@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
 from typing import NoReturn
 
 import torchvision
 from torch import Tensor
+
+from mmrtad.compat.deformable import deform_conv2d
 
 EXTENSION = "mmcv._ext"
 
@@ -17,6 +20,8 @@ def supply_missing_ops() -> None:
         module = module_from_spec(ModuleSpec(EXTENSION, loader=None))
         vars(module).update(nms=_nms, __getattr__=_missing_op)
         sys.modules[EXTENSION] = module
+        for user in ("mmcv.ops.deform_conv", "mmcv.ops"):  # for TOOD and VFNet
+            vars(import_module(user))["deform_conv2d"] = deform_conv2d
 
 
 def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:

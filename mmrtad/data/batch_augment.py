@@ -10,6 +10,7 @@ from mmdet.models import DetDataPreprocessor
 from mmdet.registry import MODELS
 from torch import Tensor
 
+from mmrtad.corruptions import CORRUPTIONS, corrupt_in_place
 from mmrtad.data.cache import Tile
 from mmrtad.data.layout import Layout, place_boxes, plan_layout, sampling_lines
 from mmrtad.geometry.letterbox import PAD_VALUE
@@ -32,6 +33,7 @@ class BatchAugmenter(DetDataPreprocessor):
         mixup_prob: The share of mosaics that are averaged with another.
         hue: The largest turn, in degrees. `saturation` is a share, and `value` in grey levels.
         pool_size: How many recent pictures are kept, at the least.
+        corrupt_prob: The share of pictures that get simulated night, infrared, rain or blur.
     """
 
     def __init__(
@@ -43,13 +45,14 @@ class BatchAugmenter(DetDataPreprocessor):
         saturation: float = 0.3,
         value: float = 30.0,
         pool_size: int = 40,
+        corrupt_prob: float = 0.0,
         **normalisation: Any,
     ) -> None:
         super().__init__(**normalisation)
         self.mosaic_scale, self.jitter_scale = mosaic_scale, jitter_scale
         self.mixup_prob = mixup_prob
         self.colour_limits = np.array([np.radians(hue), saturation, value])
-        self.pool_size = pool_size
+        self.pool_size, self.corrupt_prob = pool_size, corrupt_prob
         self.start_epoch(final_stage=False)
 
     def start_epoch(self, final_stage: bool) -> None:
@@ -73,6 +76,8 @@ class BatchAugmenter(DetDataPreprocessor):
     def augment(self, pixels: Tensor, tiles: Sequence[Tile]) -> tuple[Tensor, BoxBatch]:
         """(N, S, S, 3) uint8 to (N, 3, S, S) fp32 from 0 to 255, and the boxes."""
         count, size = pixels.shape[:2]
+        if self.corrupt_prob:
+            self._corrupt(pixels.numpy(), tiles)
         sources = self._admit(pixels, tiles)[:, None]
         mixed = 0
         if not self.final_stage:
@@ -88,6 +93,12 @@ class BatchAugmenter(DetDataPreprocessor):
         boxes, labels, owners = place_boxes(layout, self._tiles, size, IGNORED)
         truth = BoxBatch(self._upload(boxes), self._upload(labels), self._upload(owners % count))
         return views[:count], truth
+
+    def _corrupt(self, pixels: np.ndarray, tiles: Sequence[Tile]) -> None:
+        for canvas, tile in zip(pixels, tiles, strict=True):
+            if np.random.rand() < self.corrupt_prob:
+                kind, seed = np.random.choice(list(CORRUPTIONS)), np.random.randint(2**31)
+                corrupt_in_place(canvas, tile.extent, kind, seed)
 
     def _upload(self, values: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(values.astype("f4") if values.dtype.kind == "f" else values)

@@ -18,7 +18,7 @@ class LabelDataset(BaseDetDataset):
     """Reads `data_root` as `mmrtad check` does. Each item has its record under `picture`.
 
     Args:
-        split: `train`, `val`, `test` or `all`.
+        split: `train`, `val`, `test` or `all`, or several as in `train+val`.
         species: The CSV of species tags that goes with MegaDetector results.
         metainfo: Its `classes`, if given, set the order and must be the data's.
     """

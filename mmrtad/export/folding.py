@@ -83,7 +83,8 @@ class _FoldedBranch(nn.Module):
         for level, predictor in enumerate(branch.predictors):
             layers = []
             for shared, norms in zip(branch.convs, branch.norms, strict=True):
-                *leading, last = shared if isinstance(shared, nn.Sequential) else [shared]
+                convs: Any = shared if isinstance(shared, nn.Sequential) else [shared]
+                *leading, last = convs
                 layers += [*leading, then_affine(last, *_affine(norms[level])), nn.SiLU()]
             self.levels.append(nn.Sequential(*layers, predictor))
 

@@ -9,6 +9,7 @@ from mmrtad.export.network import PixelNetwork
 from mmrtad.inference.backends import Backend
 
 MAX_PIXELS, MAX_SCORE = 0.5, 0.002
+_ODD_SHAPE = (224, 96)  # unlike the traced one, in case a size was taken for a constant
 
 
 def _test_card(height: int, width: int) -> np.ndarray:
@@ -20,10 +21,10 @@ def _test_card(height: int, width: int) -> np.ndarray:
 
 
 @torch.inference_mode()
-def check_parity(trained: PixelNetwork, backend: Backend, shapes: list[tuple[int, int]]) -> float:
+def check_parity(trained: PixelNetwork, backend: Backend, *more_shapes: tuple[int, int]) -> float:
     """The largest distance between a box's side and PyTorch's, in pixels."""
     worst = 0.0
-    for height, width in shapes:
+    for height, width in (_ODD_SHAPE, *more_shapes):
         pixels = _test_card(height, width)
         boxes, scores = (output[0].numpy() for output in trained(torch.from_numpy(pixels)[None]))
         own_boxes, own_scores = backend(pixels, True)
@@ -36,7 +37,7 @@ def check_parity(trained: PixelNetwork, backend: Backend, shapes: list[tuple[int
         if not (shift.max() <= MAX_PIXELS and change <= MAX_SCORE):
             raise InputError(
                 f"In {backend.name}, the boxes differ from PyTorch's by {shift.max():.2g} px"
-                f" and its scores by {change:.2g}, so it is not written; use --backend torch."
+                f" and its scores by {change:.2g}, so this model runs only with --backend torch."
             )
         worst = max(worst, float(shift.max()))
     return worst

@@ -65,6 +65,9 @@ class TorchBackend:
         assert own.answer is not None
         return own.answer
 
+    def release(self) -> None:
+        self._graphs.clear()
+
     @torch.inference_mode()
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         """A batch's boxes and scores, on the device, and valid until the next call."""

@@ -33,7 +33,7 @@ def suppress(boxes: np.ndarray, groups: np.ndarray, max_iou: float, limit: int) 
         earlier = np.concatenate([np.array(kept, int), block])
         clash = rivals(boxes[earlier], boxes[block], max_iou)
         clash &= groups[earlier, None] == groups[block]
-        beaten, within = clash[: len(kept)].any(axis=0), clash[len(kept) :]
+        beaten, within = np.asarray(clash[: len(kept)].any(axis=0)), clash[len(kept) :]
         for row in range(len(block)):
             if not beaten[row]:
                 kept.append(start + row)

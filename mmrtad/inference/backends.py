@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from queue import LifoQueue
 from threading import Lock
@@ -29,6 +29,9 @@ class Backend(Protocol):
         Args:
             alone: No other picture is coming, so this one should get the whole device.
         """
+
+    def release(self) -> None:
+        """Free what was prepared for the shapes seen so far."""
 
 
 def cores() -> int:
@@ -75,6 +78,7 @@ class OpenVinoBackend:
             del self._settings["INFERENCE_PRECISION_HINT"]
         self._idle: dict[tuple, LifoQueue] = {}
         self._compiling = Lock()
+        self._has_run = False
 
     @property
     def card_text(self) -> str | None:
@@ -91,6 +95,9 @@ class OpenVinoBackend:
             requests.put(compiled.create_infer_request())
         return requests
 
+    def release(self) -> None:
+        self._idle.clear()
+
     @contextmanager
     def _request(self, height: int, width: int, alone: bool) -> Iterator[Any]:
         is_usual = any(Letterbox(f, width).padded == (width, height) for f in _CAMERA_FRAMES)
@@ -106,7 +113,10 @@ class OpenVinoBackend:
 
     def __call__(self, pixels: np.ndarray, alone: bool) -> tuple[np.ndarray, np.ndarray]:
         with self._request(pixels.shape[0], pixels.shape[1], alone) as request:
-            boxes, scores = request.infer(pixels[None], share_inputs=True).to_tuple()
+            # The bindings set themselves up in their first call, and deadlock if it is two.
+            with nullcontext() if self._has_run else self._compiling:
+                boxes, scores = request.infer(pixels[None], share_inputs=True).to_tuple()
+            self._has_run = True
         return boxes[0], scores[0]
 
 
@@ -128,6 +138,9 @@ class OnnxRuntimeBackend:
     @property
     def card_text(self) -> str | None:
         return self._sessions[False].get_modelmeta().custom_metadata_map.get(CARD_KEY)
+
+    def release(self) -> None:
+        self._sessions.pop(True, None)
 
     def __call__(self, pixels: np.ndarray, alone: bool) -> tuple[np.ndarray, np.ndarray]:
         if alone not in self._sessions:

@@ -37,21 +37,24 @@ def find_inputs(places: Sequence[Path]) -> Inputs:
     inputs, start = Inputs(root, []), len(os.path.join(root, ""))
     by_real_path: dict[str, str] = {}
 
-    def add(path: str, real_path: str, is_link: bool) -> None:
-        if not (is_link and real_path in by_real_path):
+    real_root = os.path.join(os.path.realpath(root), "")
+
+    def add(path: str, real_path: str) -> None:
+        """A file's own name goes before any link to it."""
+        if real_path not in by_real_path or real_path == real_root + path[start:]:
             by_real_path[real_path] = path[start:].replace(os.sep, "/")
 
     for path in paths:
         if not os.path.isdir(path):
-            add(path, os.path.realpath(path), os.path.islink(path))
+            add(path, os.path.realpath(path))
             continue
         for entry, real_folder in walk_entries(path, inputs.closed_folders, OUTPUT_MARKER):
             if not (is_picture(entry.name) or is_video(entry.name)):
                 inputs.other_files[os.path.splitext(entry.name)[1].lower() or entry.name] += 1
             elif entry.is_symlink():
-                add(entry.path, os.path.realpath(entry.path), True)
+                add(entry.path, os.path.realpath(entry.path))
             else:
-                add(entry.path, real_folder + os.sep + entry.name, False)
+                add(entry.path, real_folder + os.sep + entry.name)
     if not by_real_path:
         others = f", only {some(inputs.other_files)} files" if inputs.other_files else ""
         raise InputError(f"{some(places)} holds no pictures or videos{others}.")

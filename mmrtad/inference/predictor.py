@@ -17,7 +17,7 @@ from mmrtad.pictures import READ_ERRORS, read_scaled, why_unreadable
 
 # COCO's usual caps. They give way for confident detections, so that a flock is counted whole.
 _CANDIDATES, _DETECTIONS = 1000, 100
-_MAX_CANDIDATES, MAX_DETECTIONS = 30_000, 2000
+_MAX_CANDIDATES, _MAX_DETECTIONS = 30_000, 2000
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -65,16 +65,19 @@ class Predictor:
             raise InputError("The model is damaged: it does not give a score for each class.")
         flat = scores.ravel()
         cells = np.flatnonzero(flat >= self.floor)
-        count = min(max(_CANDIDATES, np.count_nonzero(flat >= self.confident)), _MAX_CANDIDATES)
+        count = min(self._room(flat[cells], _CANDIDATES), _MAX_CANDIDATES)
         if len(cells) > count:
             cells = np.sort(cells[np.argpartition(-flat[cells], count)[:count]])
         cells = cells[np.argsort(-flat[cells], kind="stable")]
         priors, labels = np.divmod(cells, scores.shape[1])
         found = Found(letterbox.to_original(boxes[priors]).astype(np.float32), flat[cells], labels)
-        found = found[(found.boxes[:, 2:] > found.boxes[:, :2]).all(axis=1)]
-        limit = min(max(_DETECTIONS, (found.scores >= self.confident).sum()), MAX_DETECTIONS)
+        found = found[np.flatnonzero((found.boxes[:, 2:] > found.boxes[:, :2]).all(axis=1))]
+        limit = min(self._room(found.scores, _DETECTIONS), _MAX_DETECTIONS)
         found = found[suppress(found.boxes, found.labels, self.card.nms_iou, limit)]
-        return found[: max(_DETECTIONS, (found.scores >= self.confident).sum())]
+        return found[: self._room(found.scores, _DETECTIONS)]
+
+    def _room(self, scores: np.ndarray, usual: int) -> int:
+        return max(usual, int((scores >= self.confident).sum()))
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """In order, on enough threads that some decode while others keep the back end busy."""

@@ -64,7 +64,7 @@ def _megadetector_entry(record: Record, categories: list[str]) -> dict:
     return entry | {"detections": [detection(animal) for animal in record.animals]}
 
 
-def _as_text(cell: object) -> object:
+def as_text(cell: object) -> object:
     """A spreadsheet would take some names for formulas."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS)
     return f"'{cell}" if is_formula else cell
@@ -78,7 +78,7 @@ def table_csv(records: Iterable[Record], card: ModelCard) -> Iterator[str]:
         writer = csv.DictWriter(text, _CSV_COLUMNS.split(","))
         for row in _csv_rows(record, card):
             row |= {"file": record.file, "captured": record.taken}
-            writer.writerow({column: _as_text(cell) for column, cell in row.items()})
+            writer.writerow({column: as_text(cell) for column, cell in row.items()})
         yield text.getvalue()
 
 

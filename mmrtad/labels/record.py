@@ -56,6 +56,8 @@ class LabelSet:
     def pictures(self, split: str = "all") -> list[Picture]:
         if split == "all":
             return [picture for pictures in self.splits.values() for picture in pictures]
+        if "+" in split:
+            return [picture for part in split.split("+") for picture in self.pictures(part)]
         if split not in self.splits:
             raise InputError(f"{self.source} has no pictures for the {split} split.")
         return self.splits[split]

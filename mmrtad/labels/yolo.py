@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -98,9 +99,18 @@ def _pictures_at(place: Path, root: Path, draft: Draft) -> Iterator[str]:
     if place.is_dir():
         yield from filter(is_picture, walk_files(place))
         return
-    for line in load_lines(place, MAX_SET_BYTES):
-        if found := _find_place(place.parent, "", line) or _find_place(root, "", line):
-            yield str(found)
+    lines = load_lines(place, MAX_SET_BYTES)
+    found = [_find_place(place.parent, "", line) or _find_place(root, "", line) for line in lines]
+    # The pictures of one folder have moved together. One that turns up elsewhere is missing,
+    # and what was found is a namesake.
+    folders = [path_key(line).rpartition("/")[0] for line in lines]
+    votes = Counter(
+        (folder, path.parent) for folder, path in zip(folders, found, strict=True) if path
+    )
+    homes = {folder: home for (folder, home), _ in reversed(votes.most_common())}
+    for line, folder, path in zip(lines, folders, found, strict=True):
+        if path and path.parent == homes[folder]:
+            yield str(path)
         else:
             draft.problems.add(NOT_FOUND, line)
 

@@ -53,7 +53,7 @@ def precision_recall(found: Detections, truth: Truth, num_classes: int) -> Curve
             hits = (boxes != UNMATCHED) & ~excluded[boxes, size]
             false_alarms = (boxes == UNMATCHED) & ~found_outside[rows, size, None]
             for i in range(len(IOUS)):
-                precision[label, size, i] = _envelope(hits[:, i], false_alarms[:, i], totals[size])
+                precision[label, size, i] = envelope(hits[:, i], false_alarms[:, i], totals[size])
             if size == 0:
                 recall[label] = [hits[ranks[rows] < cap].sum(axis=0) / totals[0] for cap in _CAPS]
     return Curves(precision, recall)
@@ -71,8 +71,10 @@ def _ranks(groups: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def _envelope(hits: np.ndarray, false_alarms: np.ndarray, total: int) -> np.ndarray:
-    """The best precision at or beyond each of RECALLS."""
+def envelope(
+    hits: np.ndarray, false_alarms: np.ndarray, total: int, recalls: np.ndarray = RECALLS
+) -> np.ndarray:
+    """The best precision at or beyond each recall."""
     right = np.arange(1, hits.sum() + 1)
     precision = np.append(right / (right + false_alarms.cumsum()[hits]), 0)
-    return np.maximum.accumulate(precision[::-1])[::-1][np.searchsorted(right / total, RECALLS)]
+    return np.maximum.accumulate(precision[::-1])[::-1][np.searchsorted(right / total, recalls)]

@@ -12,6 +12,7 @@ from mmrtad.labels.record import Picture
 from mmrtad.metrics.average_precision import precision_recall
 from mmrtad.metrics.matching import Detections, Truth
 from mmrtad.metrics.operating_point import Mistakes, best_threshold, find_mistakes
+from mmrtad.metrics.voc import voc_ap50
 
 
 class Evaluation:
@@ -29,6 +30,7 @@ class Evaluation:
 
     def summary(self) -> dict[str, float]:
         figures = {"ap": 0.0, "ap50": 0.0} | self.curves.summary()
+        figures["ap50_voc"] = voc_ap50(self.found, self.truth)
         return figures | {"f1": self.f1, "threshold": self.threshold}
 
     def scores(self) -> dict:

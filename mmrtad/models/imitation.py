@@ -35,7 +35,7 @@ def feature_loss(student: Sequence[Tensor], teacher: Sequence[Tensor]) -> Tensor
     """The mean over pairs of maps, each at the coarser resolution of the two."""
     shares = []
     for pair in zip(student, teacher, strict=True):
-        size = min(maps.shape[2:] for maps in pair)
+        size = min((maps.shape[2], maps.shape[3]) for maps in pair)
         pooled = (m if m.shape[2:] == size else F.adaptive_avg_pool2d(m, size) for m in pair)
         shares.append(unexplained_share(*pooled))
     return torch.stack(shares).mean()

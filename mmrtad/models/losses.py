@@ -2,10 +2,11 @@
 
 import torch
 import torch.nn.functional as F
+from mmdet.models.losses import weight_reduce_loss
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
-from mmrtad.models.boxes import overlap_and_union
+from mmrtad.models.boxes import box_iou, overlap_and_union
 
 
 def quality_focal(logits: Tensor, quality: Tensor, beta: float = 2.0) -> Tensor:
@@ -44,3 +45,31 @@ class DenseGIoULoss(nn.Module):
         hull = (width * height).clamp(min=self.eps)
         giou = overlap / union - (hull - union) / hull
         return self.loss_weight * ((1 - giou) * weights).sum()
+
+
+@MODELS.register_module()
+class FocalIoULoss(nn.Module):
+    """IoU ** gamma x (1 - IoU), for `SharedHead` and for mmdet's heads.
+
+    The factor is a weight without gradient: its own would be infinite at IoU 0, and below
+    IoU 1/3 would push boxes apart.
+    """
+
+    def __init__(
+        self, gamma: float = 0.5, reduction: str = "sum", loss_weight: float = 1.0
+    ) -> None:
+        super().__init__()
+        self.gamma, self.reduction, self.loss_weight = gamma, reduction, loss_weight
+
+    def forward(
+        self,
+        boxes: Tensor,
+        targets: Tensor,
+        weight: Tensor | None = None,
+        avg_factor: float | None = None,
+    ) -> Tensor:
+        iou = box_iou(boxes.float(), targets.float())
+        if weight is not None and weight.ndim > iou.ndim:  # some heads give one for each side
+            weight = weight.mean(dim=-1)
+        losses = iou.detach().pow(self.gamma) * (1 - iou)
+        return self.loss_weight * weight_reduce_loss(losses, weight, self.reduction, avg_factor)

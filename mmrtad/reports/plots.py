@@ -1,6 +1,7 @@
 """The report's plots, each as SVG."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from io import BytesIO
@@ -15,6 +16,7 @@ from mmrtad.metrics.average_precision import RECALLS
 from mmrtad.reports.annotate import COLOURS
 
 MAX_PLOTTED_CLASSES = 60
+_MARKERS = "os^Dv<>"
 _MAX_LEGEND = len(COLOURS)
 _STYLE: dict = {
     "svg.fonttype": "none",  # the browser draws the text, in any script
@@ -124,4 +126,30 @@ def channels(before: Mapping[str, int], after: Mapping[str, int]) -> Figure:
     axes.set_xticks(list(firsts.values()), list(firsts), rotation=30, ha="right")
     axes.set(xlabel="conv layers, in order", ylabel="output channels")
     axes.legend()
+    return figure
+
+
+@_as_svg
+def accuracy_against_latency(rows: Sequence[dict], setting: str) -> Figure:
+    """A model and its pruned forms share a colour."""
+    figure = Figure(figsize=(7.5, 4))
+    axes = figure.subplots()
+    families = list(dict.fromkeys(row["model"].partition(",")[0] for row in rows))
+    seen: Counter[int] = Counter()
+    for row in rows:
+        family = families.index(row["model"].partition(",")[0])
+        axes.errorbar(
+            row["network_ms"],
+            row["ap"],
+            row["ap_sd"],
+            fmt=_MARKERS[(seen[family] + family // len(COLOURS)) % len(_MARKERS)],
+            color=COLOURS[family % len(COLOURS)],
+            markersize=8,
+            label=f"{row['model']} ({row['epochs']} epochs)",
+        )
+        seen[family] += 1
+    axes.set(xlabel="Network latency, ms", ylabel="AP", xlim=(0, None), ylim=(0, None))
+    axes.set_title(setting, fontsize=9, loc="left")
+    axes.grid(alpha=0.25)
+    figure.legend(loc="outside right upper", fontsize=9)
     return figure

@@ -12,7 +12,15 @@ DEFAULT_MODEL = "rtad-fast"
 MODELS = {
     "rtad-fast": CONFIGS / "rtad_fast" / "rtad_fast.py",
     "rtad": CONFIGS / "rtad" / "rtad_batched.py",
+    "wildlife-yolox": CONFIGS / "yolox" / "wildlife_yolox.py",
+    "yolov3": CONFIGS / "yolov3" / "yolov3_batched.py",
+    "yolov3-pruned": CONFIGS / "yolov3" / "yolov3_pruned_batched.py",
     "rtmdet-s": CONFIGS / "rtmdet" / "rtmdet_s_batched.py",
+    "rtmdet-m": CONFIGS / "rtmdet" / "rtmdet_m_batched.py",
+    "yolox-s": CONFIGS / "yolox" / "yolox_s_batched.py",
+    "yolox-m": CONFIGS / "yolox" / "yolox_m_batched.py",
+    "tood-r101": CONFIGS / "tood" / "tood_r101_batched.py",
+    "vfnet-r101": CONFIGS / "vfnet" / "vfnet_r101_batched.py",
 }
 
 

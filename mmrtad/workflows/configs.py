@@ -18,6 +18,11 @@ _SIZE_KEYS = ("size", "scale", "img_scale", "crop_size")
 _MAX_WORKERS = 8
 _CPU_BATCH_PIXELS = 1_700_000  # RTAD then needs about 5 GB
 _GPU_BYTES_PER_PIXEL = 3000  # an fp32 step of RTAD takes about 2,700
+_RECIPE_BY_BACKBONE = {
+    "TimmBackbone": "rtad-fast",
+    "ScalableDarknet": "yolov3",
+    "ResNet": "tood-r101",
+}
 _NORMALISATION_KEYS = ("mean", "std", "bgr_to_rgb")
 
 
@@ -94,8 +99,7 @@ def recipe_for_file(path: Path) -> Config:
 
 def recipe_for(model: Mapping) -> Config:
     """Our recipe around any single-stage network."""
-    is_pretrained = model.get("backbone", {}).get("type") == "TimmBackbone"
-    cfg = load_config("rtad-fast" if is_pretrained else "rtad")
+    cfg = load_config(_RECIPE_BY_BACKBONE.get(model.get("backbone", {}).get("type"), "rtad"))
     stated = model.get("data_preprocessor") or {}
     preprocessor = {key: stated[key] for key in _NORMALISATION_KEYS if key in stated}
     if stated.get("type") == "BatchAugmenter":
@@ -106,5 +110,5 @@ def recipe_for(model: Mapping) -> Config:
         "data_preprocessor": {**preprocessor, "type": "BatchAugmenter", "pad_size_divisor": 32},
     }
     cfg.model.bbox_head.num_classes = None
-    cfg.retention = 1.0
+    cfg.retention, cfg.kmeans_anchors = 1.0, False
     return cfg

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from mmrtad.corruptions import CORRUPTIONS, corrupt_in_place
 from mmrtad.errors import InputError
 from mmrtad.inference.backends import Backend
 from mmrtad.inference.card import ModelCard
@@ -23,13 +24,21 @@ def scored_split(labels: LabelSet) -> str:
 
 
 def score(
-    backend: Backend, card: ModelCard, pictures: Sequence[Picture], classes: Sequence[str]
+    backend: Backend,
+    card: ModelCard,
+    pictures: Sequence[Picture],
+    classes: Sequence[str],
+    corruption: str | None = None,
 ) -> Evaluation:
     refuse_other_classes(card.classes, classes)
     predictor = Predictor(backend, card, _SCORE_FLOOR)
 
     def look(picture: Picture) -> tuple:
-        found = predictor(*predictor.read_or_refuse(picture.path))
+        pixels, letterbox = predictor.read_or_refuse(picture.path)
+        if corruption is not None:  # seeded by the file's content, wherever it lies
+            seed = int.from_bytes(picture.fingerprint, "big")
+            corrupt_in_place(pixels, letterbox.scaled, corruption, seed)
+        found = predictor(pixels, letterbox)
         return found.boxes, found.scores, found.labels
 
     found = Detections.join(list(predictor.map(look, pictures)))
@@ -44,6 +53,7 @@ def evaluate(
     size: int | None = None,
     where: Placement = Placement(),  # noqa: B008  it is frozen
     report: Path | None = None,
+    corrupted: bool = False,
 ) -> dict:
     if report is not None and report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report {report} must be an .html file.")
@@ -59,5 +69,10 @@ def evaluate(
 
         report.parent.mkdir(parents=True, exist_ok=True)
         write_report(report, evaluation, summary, card.size)
-    context = {"split": split, "size": card.size, "backend": backend.name}
+    context: dict = {"split": split, "size": card.size, "backend": backend.name}
+    if corrupted:
+        context["corrupted"] = {
+            kind: score(backend, card, evaluation.pictures, labels.classes, kind).summary()
+            for kind in CORRUPTIONS
+        }
     return evaluation.scores() | context | {"notes": labels.notes, "problems": summary["problems"]}

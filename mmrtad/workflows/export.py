@@ -46,7 +46,7 @@ def export(
     parts = _in_format(graph, out)
     backend = start_runtime(runtime, parts[0], b"".join(parts[1:]))
     width, height = Letterbox((4, 3), min(card.size, _MAX_CHECKED_SIDE)).padded
-    figures = {"pixels": check_parity(source.trained, backend, [(height, width), (224, 96)])}
+    figures = {"pixels": check_parity(source.trained, backend, (height, width))}
     if labels is not None:
         parts = _in_format(_quantised(graph, backend, card, labels), out)
         small = start_runtime(runtime, parts[0], b"".join(parts[1:]))

@@ -2,11 +2,11 @@
 
 import gc
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import cast
 
+import torch
 from mmengine import Config
 from mmengine.dist import barrier, broadcast_object_list, is_main_process
 
@@ -26,10 +26,11 @@ from mmrtad.models.detector import PrunableDetector
 from mmrtad.models.model_file import build_detector, read_model_file
 from mmrtad.models.widths import conv_widths
 from mmrtad.pruning.hook import check_reachable, trace_detector
+from mmrtad.pruning.levels import transfer_for
 from mmrtad.reports.page import TrainingRecord, write_report
 from mmrtad.workflows.options import FitOptions
 from mmrtad.workflows.phases import Plan, plan_phases
-from mmrtad.workflows.run_folder import claim, describe_run, earlier_run
+from mmrtad.workflows.run_folder import claim, describe_run, earlier_run, refuse_other_run
 from mmrtad.workflows.running import build_runner, quietly, start
 
 Say = Callable[[str], None]
@@ -43,14 +44,20 @@ def fit(options: FitOptions, say: Say = print) -> dict | None:
         say = _say_nothing
     labels = shared_labels(options.data, options.species)  # held, so the phases do not reread it
     say(describe(summarise(labels)))
-    with quietly():
-        plan = plan_phases(options, labels, device, partial(_time_share, options))
-    _check_plan(plan, labels, say)
-    with claim(options.out, describe_run(plan, labels)) if is_main_process() else nullcontext():
+    plan = check_fit(options, labels, device, say)
+    with claim(options.out, describe_run(plan, labels)):
+        if options.trained is not None and is_main_process():
+            _copy_phase(options.trained / "train", options.out / "train")
         barrier()
         for name, cfg in plan.configs.items():
             _run_phase(name, cfg, say)
         return _finish(plan, labels) if is_main_process() else None
+
+
+def _copy_phase(source: Path, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for name in ("model.pth", HISTORY_FILE):  # the history last: it marks a finished phase
+        write_atomically(folder / name, (source / name).read_bytes())
 
 
 def _say_nothing(text: str) -> None:
@@ -70,9 +77,14 @@ def _check_options(options: FitOptions) -> None:
             raise InputError(message)
 
 
-def _starting_detector(options: FitOptions, model: Mapping) -> PrunableDetector:
+def _starting_detector(
+    options: FitOptions, model: Mapping, say: Say = _say_nothing
+) -> PrunableDetector:
+    initial = read_model_file(options.init) if options.init else {}
+    if transfer := transfer_for(initial, model):
+        say(transfer.describe())
     with quietly():
-        return build_detector(model, options.init and read_model_file(options.init)["state_dict"])
+        return build_detector(model, transfer.state if transfer else initial.get("state_dict"))
 
 
 def _time_share(options: FitOptions, model: Mapping, size: int) -> float:
@@ -88,14 +100,17 @@ def _time_share(options: FitOptions, model: Mapping, size: int) -> float:
     return cast(float, shared[0])
 
 
-def _check_plan(plan: Plan, labels: LabelSet, say: Say) -> None:
+def check_fit(
+    options: FitOptions, labels: LabelSet, device: torch.device, say: Say = _say_nothing
+) -> Plan:
     """Find now what would otherwise stop the run after hours, or leave its folder claimed."""
+    with quietly():
+        plan = plan_phases(options, labels, device, partial(_time_share, options))
     options = plan.options
     assert options.keep is not None and options.size is not None
-    if not any(labels.box_counts("train")):
-        raise InputError(f"{labels.source} has no box in its train split.")
+    refuse_other_run(options.out, describe_run(plan, labels))
     first, cfg = next(iter(plan.configs.items()))
-    detector = _starting_detector(options, cfg.model)
+    detector = _starting_detector(options, cfg.model, say)
     if options.keep < 1 and options.speedup is None:
         graph = trace_detector(detector, options.size)
         check_reachable(graph, options.keep, graph.macs)
@@ -107,6 +122,7 @@ def _check_plan(plan: Plan, labels: LabelSet, say: Say) -> None:
     elif not (options.out / first / HISTORY_FILE).exists():
         with quietly():
             detector.backbone.init_weights()  # fetches pretrained weights, or says why it cannot
+    return plan
 
 
 def _run_phase(name: str, cfg: Config, say: Say) -> None:
@@ -156,6 +172,16 @@ def _phase_figures(name: str, history: list[dict], detector: PrunableDetector, s
     }
 
 
+def _start(plan: Plan) -> str:
+    """What the first phase began from, since that weighs more in a comparison than most else."""
+    if plan.options.init:
+        return "model file"
+    if "pretrain" in plan.configs:
+        return "DINOv2"
+    stated = plan.configs["train"].model.backbone.get("init_cfg")
+    return "pretrained" if isinstance(stated, dict) and "checkpoint" in stated else "scratch"
+
+
 def _finish(plan: Plan, labels: LabelSet) -> dict:
     out, size = plan.options.out, plan.options.size
     assert size is not None
@@ -164,7 +190,12 @@ def _finish(plan: Plan, labels: LabelSet) -> dict:
     with quietly():
         detectors = {name: _load_own_model(out / name / "model.pth") for name in histories}
     phases = [_phase_figures(name, histories[name], detectors[name], size) for name in histories]
-    metrics: dict = {"size": size, "classes": labels.classes, "phases": phases}
+    metrics: dict = {
+        "size": size,
+        "classes": labels.classes,
+        "start": _start(plan),
+        "phases": phases,
+    }
     last = out / phases[-1]["name"]
     if pretraining is not None:
         metrics["pretraining"] = _effort(pretraining)

@@ -110,5 +110,10 @@ def _open_model_file(path: Path, where: Placement) -> tuple[Backend, ModelCard]:
         return TorchBackend(source.folded(), device, where.half), source.card
 
     from mmrtad.export.onnx_graph import to_onnx
+    from mmrtad.export.parity import check_parity
 
-    return start_runtime(name, to_onnx(source.folded(), source.card), half=where.half), source.card
+    graph = to_onnx(source.folded(), source.card)
+    backend = start_runtime(name, graph)
+    check_parity(source.trained, backend)
+    backend.release()
+    return start_runtime(name, graph, half=True) if where.half else backend, source.card

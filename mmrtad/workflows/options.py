@@ -27,6 +27,11 @@ class FitOptions:
     pretrain_epochs: int | None = None
     unlabelled: Path | None = None
     dino_weights: str | None = None
+    corrupt: float | None = None
+    # For sweeps: a run whose training this one shares, and a length for the pruning phase.
+    # With a length, `keep=1` is a control that goes through all phases and loses no channel.
+    trained: Path | None = None
+    pruning_steps: int | None = None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ from mmengine.dist import get_world_size
 
 from mmrtad.engine.checkpoints import input_size
 from mmrtad.errors import InputError
+from mmrtad.labels.anchors import anchors_for
 from mmrtad.labels.record import LabelSet
+from mmrtad.models.model_file import read_model_file
 from mmrtad.pruning.hook import steps_needed
 from mmrtad.workflows.catalogue import DEFAULT_MODEL
 from mmrtad.workflows.configs import (
@@ -44,6 +46,8 @@ def plan_phases(
     options: FitOptions, labels: LabelSet, device: torch.device, time_share: TimeShare | None = None
 ) -> Plan:
     """`time_share` is needed for `speedup`; `keep` then becomes a share of the convs' time."""
+    if not any(labels.box_counts("train")):
+        raise InputError(f"{labels.source} has no box in its train split.")
     cfg = _recipe(options)
     pictures = len(labels.pictures("train"))
     size = options.size or input_size(cfg) or 640
@@ -53,7 +57,8 @@ def plan_phases(
     keep = options.keep or cfg.get("retention", 1.0)
     if options.speedup is not None and time_share is not None:
         keep = time_share(cfg.model, size)
-    finetune_epochs = (options.finetune_epochs or math.ceil(epochs / 3)) if keep < 1 else None
+    goes_on = keep < 1 or options.pruning_steps is not None
+    finetune_epochs = (options.finetune_epochs or math.ceil(epochs / 3)) if goes_on else None
     options = replace(
         options, size=size, batch=batch, epochs=epochs, keep=keep, finetune_epochs=finetune_epochs
     )
@@ -61,6 +66,11 @@ def plan_phases(
     set_data(cfg, options.data, options.species)
     set_size(cfg, size)
     _set_weights(cfg, options.weights)
+    if cfg.get("kmeans_anchors"):
+        _set_anchors(cfg, options, labels)
+    if options.corrupt:
+        _require_batched(cfg, "--corrupt")
+        cfg.model.data_preprocessor.corrupt_prob = options.corrupt
     cfg.randomness = {"seed": options.seed}
     cfg.default_hooks.progress = {"type": "ProgressBarHook"}
     # Adam's best rate grows about as the square root of the batch.
@@ -122,10 +132,30 @@ def _set_weights(cfg: Config, weights: str | None) -> None:
     backbone = cfg.model.backbone
     if weights == "none":
         backbone.pop("init_cfg", None)
+        # A lower rate for the backbone is there to spare pretrained weights.
+        cfg.optim_wrapper.get("paramwise_cfg", {}).get("custom_keys", {}).pop("backbone", None)
     elif weights is not None:
         source = os.path.abspath(weights) if os.path.exists(weights) else weights
         stated = backbone.get("init_cfg") or {}
         backbone.init_cfg = {**stated, "type": "Pretrained", "checkpoint": source}
+
+
+def _set_anchors(cfg: Config, options: FitOptions, labels: LabelSet) -> None:
+    """Starting weights keep the anchors that they were trained with."""
+    assert options.size is not None
+    generator = cfg.model.bbox_head.anchor_generator
+    if options.init is None:
+        counts = [len(level) for level in generator.base_sizes]
+        generator.base_sizes = anchors_for(labels.pictures("train"), options.size, counts)
+    elif held := read_model_file(options.init)["architecture"]["bbox_head"].get("anchor_generator"):
+        own = dict(zip(held["strides"], held.get("base_sizes", ()), strict=False))
+        pairs = zip(generator.strides, generator.base_sizes, strict=True)
+        generator.base_sizes = [own.get(stride, sizes) for stride, sizes in pairs]
+
+
+def _require_batched(cfg: Config, feature: str) -> None:
+    if cfg.train_dataloader.dataset.type != "CachedLabelDataset":
+        raise InputError(f"{feature} needs a model with batched augmentation, such as rtad.")
 
 
 def _add_hook(cfg: Config, hook: dict) -> None:
@@ -141,8 +171,7 @@ def _add_teacher(cfg: Config, teacher: Path) -> None:
 
 def _pretraining_phase(base: Config, options: FitOptions) -> Config:
     assert options.pretrain_epochs and options.size
-    if base.train_dataloader.dataset.type != "CachedLabelDataset":
-        raise InputError("Pretraining needs a model with batched augmentation, such as rtad.")
+    _require_batched(base, "Pretraining")
     cfg = _phase(base, options.out, "pretrain", options.pretrain_epochs, 1, options.init)
     set_size(cfg, min(options.size, _PRETRAINING_SIZE))
     source = {"weights": options.dino_weights} if options.dino_weights else {}
@@ -157,16 +186,27 @@ def _pretraining_phase(base: Config, options: FitOptions) -> Config:
     return cfg
 
 
+def _pruning_hook(base: Config, keep: float | None) -> dict:
+    return {**load_config(_PRUNING_CONFIG).custom_hooks[0], **base.get("pruning", {}), "keep": keep}
+
+
+def _steps(hook: dict) -> int:
+    return steps_needed(hook["keep"], hook["interval"], hook["max_cut"])
+
+
+def pruning_steps(options: FitOptions, keep: float) -> int:
+    return _steps(_pruning_hook(_recipe(options), keep))
+
+
 def _pruning_phase(base: Config, options: FitOptions, steps_per_epoch: int) -> Config:
     pruning = load_config(_PRUNING_CONFIG)
-    hook = {**pruning.custom_hooks[0], **base.get("pruning", {})}
-    hook |= {"keep": options.keep, "size": options.size}
+    hook = _pruning_hook(base, options.keep) | {"size": options.size}
     if options.speedup is not None:
         hook |= {"normalise": "latency", "budget": "latency"}
-    steps = steps_needed(hook["keep"], hook["interval"], hook["max_cut"])
-    epochs = math.ceil(steps / steps_per_epoch)
+    epochs = max(1, math.ceil((options.pruning_steps or _steps(hook)) / steps_per_epoch))
     cfg = _phase(base, options.out, "prune", epochs, epochs, options.out / "train" / "model.pth")
-    _add_hook(cfg, hook)
+    if options.keep != 1:
+        _add_hook(cfg, hook)
     cfg.param_scheduler = pruning.param_scheduler
     cfg.default_hooks.switch.final_share = pruning.default_hooks.switch.final_share
     return cfg

@@ -7,15 +7,29 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from mmengine.dist import barrier, is_main_process
 
 from mmrtad.errors import InputError
 from mmrtad.files import file_digest, write_json
 from mmrtad.labels.loading import load_json
 from mmrtad.labels.record import LabelSet
+from mmrtad.workflows.options import FitOptions
 from mmrtad.workflows.phases import Plan
 
 _RUN_FILE = "run.json"
-_OUTPUTS = ("pretrain", "train", "prune", "finetune", "model.pth", "metrics.json", "report.html")
+_OUTPUTS = (
+    "pretrain",
+    "train",
+    "prune",
+    "finetune",
+    "model.pth",
+    "metrics.json",
+    "report.html",
+    "comparison.md",
+    "comparison.csv",
+    "comparison.svg",
+    "levels.json",
+)
 _SETTINGS = (
     "epochs",
     "size",
@@ -24,6 +38,7 @@ _SETTINGS = (
     "keep",
     "finetune_epochs",
     "pretrain_epochs",
+    "pruning_steps",
     "seed",
 )
 
@@ -43,6 +58,12 @@ def describe_run(plan: Plan, labels: LabelSet) -> dict:
     }
 
 
+def describe_source(model: Path, schedule: FitOptions, labels: LabelSet) -> dict:
+    """For work that starts from one model file."""
+    settings = {name: getattr(schedule, name) for name in _SETTINGS}
+    return settings | {"data": labels.digest(), "source model": file_digest(model)}
+
+
 def earlier_run(folder: Path) -> dict:
     held = load_json(folder / _RUN_FILE) if (folder / _RUN_FILE).exists() else {}
     return held if isinstance(held, dict) else {}
@@ -50,19 +71,25 @@ def earlier_run(folder: Path) -> dict:
 
 @contextmanager
 def claim(folder: Path, run: dict) -> Iterator[None]:
-    _refuse_other_run(folder, run)
+    """For the first rank, which the others wait for."""
+    if not is_main_process():
+        barrier()
+        yield
+        return
+    refuse_other_run(folder, run)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout as error:
         raise InputError(f"{folder} is in use by a run that is still going.") from error
     with lock:
-        _refuse_other_run(folder, run)  # one may have started and ended since the first look
+        refuse_other_run(folder, run)  # one may have started and ended since the first look
         write_json(folder / _RUN_FILE, run)
+        barrier()
         yield
 
 
-def _refuse_other_run(folder: Path, run: dict) -> None:
+def refuse_other_run(folder: Path, run: dict) -> None:
     if (folder / _RUN_FILE).exists():
         held = earlier_run(folder)
         differences = [

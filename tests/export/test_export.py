@@ -22,7 +22,7 @@ from mmrtad.workflows.export import export
 from mmrtad.workflows.opening import Placement, open_model
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-FAMILIES = [TINY, "rtad-fast", *STOCK]
+FAMILIES = [TINY, "rtad-fast", *STOCK, "wildlife-yolox", "yolov3-pruned"]
 
 
 def patches(height, width):

@@ -81,7 +81,8 @@ def huge_png():
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", b"")
 
 
-def test_bad_files_fail_and_leave_the_rest_as_it_was(exported, scene, tmp_path):
+def test_bad_files_fail_and_leave_the_rest_as_it_was(exported, scene, tmp_path, monkeypatch):
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)  # as some libraries do
     folder = tmp_path / "in"
     folder.mkdir()
     scene.save(folder / "good.jpg")

@@ -139,6 +139,16 @@ def test_yolo_with_picture_lists_and_paths_from_windows(tmp_path):
     assert_reads_as(read_labels(tmp_path), SHOTS)
 
 
+def test_missing_picture_in_a_yolo_list_is_not_replaced_by_a_namesake(tmp_path):
+    for name in ("site/a", "site/b", "c"):
+        save_picture(tmp_path / f"{name}.jpg")
+        (tmp_path / f"{name}.txt").write_text("0 0.5 0.5 0.5 0.5")
+    (tmp_path / "list.txt").write_text("site/a.jpg\nsite/b.jpg\nsite/c.jpg")
+    (tmp_path / "data.yaml").write_text("train: list.txt\nnames: [gnu]")
+    labels = read_labels(tmp_path)
+    assert len(labels.pictures()) == 2 and problem(labels, "not found").examples == ["site/c.jpg"]
+
+
 def test_yolo_polygons_and_keypoints_give_boxes(tmp_path):
     label = write_yolo(tmp_path, SHOTS) / "val/labels/c.txt"
     label.write_text("0 0 0.5 0.5 0 1 0.5 0.5 1\n")

@@ -1,13 +1,18 @@
+from multiprocessing.pool import ThreadPool
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from mmdet.evaluation import eval_map
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from mmrtad.geometry.overlap import box_areas
 from mmrtad.labels.record import Picture
 from mmrtad.metrics.evaluation import Evaluation
-from mmrtad.metrics.matching import Detections, box_areas
+from mmrtad.metrics.matching import Detections
 
 COCO_ORDER = ("ap", "ap50", "ap75", "ap_s", "ap_m", "ap_l", "ar1", "ar10", "ar100")
 
@@ -124,3 +129,33 @@ def test_second_detection_of_an_animal_is_no_false_alarm():
     mistakes = Evaluation([picture([box], [0])], found, "ab").mistakes
     assert mistakes.confusion.tolist() == [[0, 1, 0], [0, 0, 0], [1, 0, 0]]
     assert mistakes.rates["pictures_with_a_false_alarm"] == (0, 1)
+
+
+@given(st.integers(0, 999))
+def test_voc_ap50_equals_mmdets(seed):
+    random, pictures, tables = np.random.default_rng(seed), [], []
+    for _ in range(4):
+        corners = random.uniform(0, 40, (7, 2))
+        boxes = np.hstack([corners, corners + random.uniform(30, 60, (7, 2))])
+        pictures.append(picture(boxes, random.integers(2, size=7), random.random(7) < 0.2))
+        near = boxes[random.integers(7, size=12)] + random.normal(0, 5, (12, 4))
+        tables.append(np.column_stack([near, random.random(12), random.integers(2, size=12)]))
+    annotations = [
+        dict(
+            bboxes=p.boxes[~p.ignored],
+            labels=p.labels[~p.ignored],
+            bboxes_ignore=p.boxes[p.ignored],
+            labels_ignore=p.labels[p.ignored],
+        )
+        for p in pictures
+    ]
+    by_class = [[table[table[:, 5] == label, :5] for label in range(2)] for table in tables]
+    with mock.patch("mmdet.evaluation.functional.mean_ap.Pool", ThreadPool):
+        _, results = eval_map(by_class, annotations, logger="silent", nproc=1)
+    # Its own 11 recalls come from `arange`, whose 0.3 and 0.7 lie just above the true ones.
+    expected = [
+        [r["precision"][r["recall"] >= level / 10 - 1e-6].max(initial=0) for level in range(11)]
+        for r in results
+    ]
+    ours = Evaluation(pictures, detections(*tables), "ab").summary()["ap50_voc"]
+    assert ours == pytest.approx(100 * np.mean(expected), abs=1e-3)

@@ -35,7 +35,6 @@ def pruning_config(data, work_dir, epochs=1, base="rtad_demo.py", **hook):
 def test_hook_prunes_stock_detectors(drawn, tmp_path, name):
     cfg = pruning_config(drawn, tmp_path, base=PAPER)
     cfg.model = model_config(name)
-    cfg.model.data_preprocessor.batch_augments = None
     cfg.default_hooks.ema = dict(type="EMAHook")
     make_runner(cfg).train()
     pruned, content = load_detector(tmp_path / "model.pth")

@@ -34,7 +34,7 @@ _SIDEWAYS = (
     Image.Transpose.TRANSVERSE,
     Image.Transpose.ROTATE_90,
 )
-_TURNS: dict[object, Image.Transpose] = {
+_TURNS: dict[int, Image.Transpose] = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -105,7 +105,7 @@ def read_scaled(
         decoded = picture.size
         file.decode(picture)
         taken = _capture_time(picture)
-        if (turn := _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation))) is not None:
+        if (turn := _TURNS.get(_orientation(picture))) is not None:
             picture = picture.transpose(turn)
     if decoded == full:
         full = picture.size
@@ -114,6 +114,15 @@ def read_scaled(
     if picture.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey at 255
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     return picture if picture.mode == "RGB" else picture.convert("RGB"), full, taken
+
+
+def _orientation(picture: Image.Image) -> int:
+    """Viewers show a picture with a damaged EXIF record as it is stored."""
+    try:
+        stated = picture.getexif().get(ExifTags.Base.Orientation)
+    except READ_ERRORS:
+        return 1
+    return int(stated) if stated in _TURNS else 1
 
 
 def _capture_time(picture: Image.Image) -> str | None:
@@ -132,7 +141,7 @@ def why_unreadable(error: Exception) -> str:
         return "not a picture"
     if isinstance(error, Image.DecompressionBombError):
         return _TOO_LARGE
-    return getattr(error, "strerror", None) or str(error)
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
 def inspect_picture(path: str) -> Header | str:
@@ -154,10 +163,10 @@ def inspect_picture(path: str) -> Header | str:
                 width, height = picture.size
             orientation = 1
             if not is_jpeg or "exif" in picture.info or "xmp" in picture.info:
-                orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
+                orientation = _orientation(picture)
     except READ_ERRORS as error:
         return why_unreadable(error)
     if orientation in (5, 6, 7, 8):
         width, height = height, width
     fingerprint = hashlib.sha256(b"%d" % length + middle + tail).digest()[:12]
-    return Header(width, height, orientation if orientation in range(1, 9) else 1, fingerprint)
+    return Header(width, height, orientation, fingerprint)

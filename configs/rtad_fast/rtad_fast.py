@@ -19,6 +19,7 @@ model = dict(
 # At the full rate, the first steps undo the pretraining.
 optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.125))))
 
-# For `mmrtad fit`: the default of `--keep`, and options of the pruning hook.
+# For `mmrtad fit`: the default of `--keep`, options of the pruning hook, and a step's memory.
 retention = 0.8
 pruning = dict(normalise="latency", interval=4)
+bytes_per_pixel = 1000

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from mmrtad.errors import InputError
 from mmrtad.export.network import FoldedNetwork, PixelNetwork
+from mmrtad.geometry.letterbox import STRIDE
 from mmrtad.inference.card import ModelCard
 from mmrtad.models.model_file import load_detector
 
@@ -19,7 +20,7 @@ class SourceModel:
             nms = (content["architecture"].get("test_cfg") or {}).get("nms", {})
             fields = {
                 "classes": content["meta"]["dataset_meta"]["classes"],
-                "size": preprocessing["size"] or _DEFAULT_SIZE,
+                "size": max(2, -(-(preprocessing["size"] or _DEFAULT_SIZE) // STRIDE)) * STRIDE,
                 "threshold": content["threshold"],
                 "nms_iou": nms.get("iou_threshold", _DEFAULT_IOU),
             }

@@ -71,7 +71,7 @@ class OpenVinoBackend:
 
     def __init__(self, graph: bytes, weights: bytes = b"", half: bool = False) -> None:
         self._core = import_openvino().Core()
-        self.model = self._core.read_model(graph, weights)
+        self._model = self._core.read_model(graph, weights)
         self.streams = min(cores(), _MAX_STREAMS)
         self._settings = {"ENABLE_CPU_PINNING": False, "INFERENCE_PRECISION_HINT": "f32"}
         if half:  # its own choice is bf16 or fp16 where the processor has that, else fp32
@@ -83,10 +83,10 @@ class OpenVinoBackend:
     @property
     def card_text(self) -> str | None:
         key = ["framework", CARD_KEY]
-        return self.model.get_rt_info(key).astype(str) if self.model.has_rt_info(key) else None
+        return self._model.get_rt_info(key).astype(str) if self._model.has_rt_info(key) else None
 
     def _compile(self, shape: tuple[int, int] | None, alone: bool) -> LifoQueue:
-        model, streams = self.model.clone(), 1 if alone else self.streams
+        model, streams = self._model.clone(), 1 if alone else self.streams
         model.reshape([1, *(shape or (-1, -1)), 3])
         settings = self._settings | {"NUM_STREAMS": str(streams), "INFERENCE_NUM_THREADS": cores()}
         compiled = self._core.compile_model(model, "CPU", settings)

@@ -14,7 +14,7 @@ from mmrtad.geometry.overlap import rivals
 from mmrtad.inference.card import ModelCard
 from mmrtad.inference.predictor import Found, Predictor
 from mmrtad.inference.video import Frame, VideoError, VideoWorkers, is_video
-from mmrtad.pictures import READ_ERRORS, why_unreadable
+from mmrtad.pictures import why_unreadable
 
 CATEGORIES = ("animal", "person", "vehicle")  # MegaDetector's, numbered from 1
 _CATEGORY_OF = {"person": 1, "human": 1, "people": 1, "vehicle": 2}
@@ -99,7 +99,7 @@ def examine(
             return Record(name, "not a regular file")
         if not is_video(path):
             pixels, letterbox, taken = predictor.read(path)
-    except READ_ERRORS as error:
+    except Exception as error:  # a damaged file can fail anywhere in a decoder
         return Record(name, why_unreadable(error))
     if is_video(path):
         return _examine_video(path, name, predictor, videos, frame_step)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
+from uuid import uuid4
 
 from mmrtad.errors import InputError
 from mmrtad.files import atomic_file, file_digest
@@ -30,7 +31,10 @@ def resume(journal: Journal, out: Path, settings: dict, inputs: Inputs) -> set[s
                 raise InputError(
                     f"{out} belongs to a job with another {name}{detail}; use another --out."
                 )
+        if journal.fact("job") != settings:
+            journal.set_fact("id", uuid4().hex)
         journal.set_fact("job", settings)
+        journal.set_fact("finished", False)
         listed, done, stale, lost = set(inputs.names), set(), [], 0
         for name, saved_stamp, failed in journal.entries():
             if name not in listed or saved_stamp != stamp(inputs.path(name)):

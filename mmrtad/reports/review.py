@@ -16,7 +16,7 @@ from mmrtad.inference.card import ModelCard
 from mmrtad.inference.inputs import OUTPUT_MARKER
 from mmrtad.inference.records import Animal, Record
 from mmrtad.inference.video import VideoError, VideoWorkers, is_video
-from mmrtad.pictures import READ_ERRORS, read_picture
+from mmrtad.pictures import READ_ERRORS, is_picture, read_picture
 from mmrtad.reports.annotate import COLOURS, Mark, draw_marks
 
 _ANNOTATED_SIDE = 1280
@@ -55,7 +55,7 @@ def folder_name(species: str) -> str:
 def _save(picture: Image.Image, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file:
-        picture.save(file, "JPEG", quality=90)
+        picture.save(file, Image.registered_extensions()[path.suffix.lower()], quality=90)
 
 
 @dataclass(frozen=True)
@@ -93,9 +93,11 @@ class Review:
 
     def _annotated_path(self, record: Record) -> Path:
         assert self.annotated is not None
-        source, suffix = Path(record.file), ".mp4" if is_video(record.file) else ".jpg"
-        # The suffix is added, not swapped: a.png and a.jpg may lie side by side.
-        return self.annotated / source.parent / (_fitted(source.name) + suffix)
+        source = Path(record.file)
+        name = _fitted(source.stem) + source.suffix
+        if not is_picture(name):  # added, not swapped: a.avi and a.mp4 may lie side by side
+            name = _fitted(source.name) + (".mp4" if is_video(name) else ".jpg")
+        return self.annotated / source.parent / name
 
     def _crop_path(self, record: Record, animal: Animal, number: int) -> Path:
         assert self.crops is not None

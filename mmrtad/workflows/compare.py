@@ -1,5 +1,6 @@
 """`mmrtad compare`: several models on one set under one schedule, in one table."""
 
+import os
 import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -75,7 +76,7 @@ def _entry(model: str, schedule: FitOptions, seeds: Sequence[int], labels: Label
     if (Path(model) / "metrics.json").is_file():
         if earlier_run(Path(model)).get("data") != labels.digest():
             raise InputError(f"{model} was trained on other data than {labels.source}.")
-        return _Entry(Path(model).resolve().name, [Path(model)], [])
+        return _Entry(Path(os.path.abspath(model)).name, [Path(model)], [])
     find_config(model)
     name = Path(model).stem
     folders = [schedule.out / name / f"seed{seed}" for seed in dict.fromkeys(seeds)]

@@ -16,8 +16,8 @@ from mmrtad.workflows.catalogue import find_config
 _LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 _SIZE_KEYS = ("size", "scale", "img_scale", "crop_size")
 _MAX_WORKERS = 8
-_CPU_BATCH_PIXELS = 1_700_000  # RTAD then needs about 5 GB
-_GPU_BYTES_PER_PIXEL = 3000  # an fp32 step of RTAD takes about 2,700
+_CPU_BATCH_BYTES = 5_100_000_000
+_BYTES_PER_PIXEL = 3000  # an fp32 step of RTAD takes about 2,700
 _RECIPE_BY_BACKBONE = {
     "TimmBackbone": "rtad-fast",
     "ScalableDarknet": "yolov3",
@@ -71,11 +71,11 @@ def set_size(cfg: Config, size: int) -> None:
                 part[key] = tuple(side * size // old for side in part[key])
 
 
-def largest_batch(size: int, device: torch.device) -> int:
-    pixels = _CPU_BATCH_PIXELS
+def largest_batch(cfg: Config, size: int, device: torch.device) -> int:
+    memory = _CPU_BATCH_BYTES
     if device.type == "cuda":
-        pixels = torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_PER_PIXEL
-    return max(2, pixels // size**2)
+        memory = torch.cuda.get_device_properties(device).total_memory
+    return max(2, memory // cfg.get("bytes_per_pixel", _BYTES_PER_PIXEL) // size**2)
 
 
 def set_loaders(cfg: Config, batch: int, device: torch.device) -> None:

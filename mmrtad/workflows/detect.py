@@ -1,7 +1,5 @@
 """`mmrtad detect`: a resumable job from a camera-trap folder to result files."""
 
-import hashlib
-import json
 import os
 import sys
 from collections import Counter
@@ -79,10 +77,9 @@ def detect(options: DetectOptions) -> Outcome | None:
     with open_journal(options.out) as journal:
         done = resume(journal, options.out, settings, inputs)
         claim_outputs(outputs, journal)
-        job = hashlib.sha256(json.dumps([settings, options.out.name]).encode()).hexdigest()
         with journal.locked():
             for folder in filter(None, (options.annotated, options.crops)):
-                claim_folder(folder, job)
+                claim_folder(folder, journal.fact("id"))
         outcome = Outcome(card, inputs, list(outputs), len(done))
         outcome.notes += _work_through(options, predictor, inputs, journal, done)
         with journal.locked():

@@ -1,6 +1,7 @@
 """`mmrtad export`: convert, check, and only then write."""
 
 from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,7 +12,7 @@ from mmrtad.export.quantise import quantise
 from mmrtad.export.source import SourceModel
 from mmrtad.files import write_atomically
 from mmrtad.geometry.letterbox import Letterbox
-from mmrtad.inference.backends import Backend, OpenVinoBackend, import_openvino
+from mmrtad.inference.backends import Backend, import_openvino
 from mmrtad.inference.card import ModelCard
 from mmrtad.inference.predictor import Predictor
 from mmrtad.labels.reading import read_labels
@@ -63,7 +64,9 @@ def _in_format(graph: bytes, out: Path) -> list[bytes]:
         return [graph]
     with TemporaryDirectory() as folder:
         path = Path(folder, "model.xml")
-        import_openvino().save_model(OpenVinoBackend(graph).model, path, compress_to_fp16=False)
+        openvino = import_openvino()
+        simplified = openvino.convert_model(BytesIO(graph))  # which then starts sooner
+        openvino.save_model(simplified, path, compress_to_fp16=False)
         return [part.read_bytes() for part in model_parts(path)]
 
 

@@ -51,7 +51,7 @@ def plan_phases(
     cfg = _recipe(options)
     pictures = len(labels.pictures("train"))
     size = options.size or input_size(cfg) or 640
-    batch = options.batch or min(cfg.train_dataloader.batch_size, largest_batch(size, device))
+    batch = options.batch or min(cfg.train_dataloader.batch_size, largest_batch(cfg, size, device))
     epochs = options.epochs or default_epochs(pictures)
     cfg.model.bbox_head.num_classes = None
     keep = options.keep or cfg.get("retention", 1.0)

@@ -68,6 +68,7 @@ def test_best_detections_are_those_of_the_mmdet_head(family):
         )
     stock = sample.pred_instances
     stock.bboxes = torch.minimum(stock.bboxes.clamp(min=0), torch.tensor([128, 96] * 2))
+    stock = stock[(stock.bboxes[:, 2:] > stock.bboxes[:, :2]).all(dim=1)]  # within the picture
     backend, card = open_model(family / "model.onnx", Placement(), size=128)
     found = Predictor(backend, card, 0.001)(picture, Letterbox((128, 96), 128))
     assert len(found) >= 3

@@ -42,6 +42,7 @@ def test_orientations_and_colour_modes_give_the_upright_rgb_boxes(exported, scen
         for suffix in ("png", "tif"):
             stored.save(folder / f"colour-{orientation}.{suffix}", exif=exif)
         stored.save(folder / f"jpeg-{orientation}.jpg", exif=exif, quality=100, subsampling=0)
+    scene.save(folder / "colour-bad exif.png", exif=b"Exif\0\0nonsense")
     scene.convert("RGBA").save(folder / "colour-rgba.png")
     scene.convert("CMYK").save(folder / "colour-cmyk.tif")
     grey, palette = scene.convert("L"), scene.quantize()
@@ -51,7 +52,7 @@ def test_orientations_and_colour_modes_give_the_upright_rgb_boxes(exported, scen
     palette.convert("RGB").save(folder / "palette-1.png")
     palette.save(folder / "palette-p.png")
     results = detect(exported, folder, tmp_path / "r.json")
-    assert len(results) == 31
+    assert len(results) == 32
     for name, entry in results.items():
         kind = name.partition("-")[0]
         upright = results[f"{kind}-1.{'jpg' if kind == 'jpeg' else 'png'}"]

@@ -76,7 +76,8 @@ def test_all_outputs_agree_and_inputs_are_untouched(exported, card, tmp_path, ca
     assert [row["file"] for row in rows if row["status"] == "failed"] == ["broken.jpg"]
     crops = [path.parent.name for path in (out / "crops").rglob("*.jpg")]
     assert sorted(crops) == sorted(species for _, species in confident)
-    assert {path.stem for path in (out / "seen").glob("[!.]*")} == {f for f, _ in confident}
+    seen = {path.name.replace("mp4.mp4", "mp4") for path in (out / "seen").glob("[!.]*")}
+    assert seen == {file for file, _ in confident}
     with av.open(out / "seen/clip.mp4.mp4") as video:
         assert len(list(video.decode())) == 11
     table = {words[0]: words[1:] for words in map(str.split, capsys.readouterr().out.splitlines())}

@@ -4,7 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 
-import mmrtad  # noqa: F401
+import mmrtad
 
 # isort: split
 import mmcv
@@ -25,6 +25,7 @@ with tempfile.TemporaryDirectory() as scratch:
     assert 0.88 <= tuned["gmacs"] / trained["gmacs"] <= 0.9 and tuned["ap50"] > 2, (trained, tuned)
     detector = mmdet.apis.init_detector(config, model, device="cpu")
     assert len(mmdet.apis.inference_detector(detector, str(data / "val/0000.jpg")).pred_instances)
+    assert len(mmrtad.Detector(model, threshold=0.05)(data / "val/0000.jpg"))
     # The paper's config, for the stock transforms.
     main(
         [

@@ -1,5 +1,6 @@
 """The plugin as mmdet users meet it: from a built wheel, in an empty folder."""
 
+import json
 import os
 import re
 import shutil
@@ -156,6 +157,19 @@ def test_ap10k_download_fits_the_papers_config_unchanged(tmp_path, monkeypatch):
     assert runner.model.train_step(batch, runner.build_optim_wrapper(cfg.optim_wrapper))[
         "loss"
     ].isfinite()
+
+
+def test_detection_page_runs_as_written(installed, drawn, tmp_path):
+    shutil.copytree(drawn, tmp_path / "demo/generated_pictures")
+    shutil.copy(REPOSITORY / "tests/released/model-v1.pth", tmp_path / "demo/model.pth")
+    page = (REPOSITORY / "docs/detection.md").read_text(encoding="utf-8")
+    shell, script = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    path = os.pathsep.join([f"{installed['PYTHONPATH']}/bin", installed["PATH"]])
+    run("bash", "-ec", shell, cwd=tmp_path, env=installed | {"PATH": path})
+    assert len(json.loads((tmp_path / "results.json").read_text())["images"]) == 9
+    assert re.match(
+        "striped|spotted|plain", python("-c", script, cwd=tmp_path, env=installed).stdout
+    )
 
 
 def test_model_index_lists_the_papers_configs_and_all_configs_load():

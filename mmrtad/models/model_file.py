@@ -154,6 +154,15 @@ def trusted_architecture(path: str | Path, content: dict) -> dict:
     return content["architecture"]
 
 
+def stands_alone(model: Mapping) -> bool:
+    """Whether the model file of a config's network will open without that config."""
+    try:
+        _check(_plain(model) | {"type": "PrunableDetector"}, "", depth=0)
+    except InputError:
+        return False
+    return True
+
+
 def _check(value: Any, path: str | Path, depth: int) -> None:
     if depth > _MAX_NESTING or (isinstance(value, int) and value > _MAX_NUMBER):
         raise InputError(f"{path} describes a network beyond the limits of depth or width.")

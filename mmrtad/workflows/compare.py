@@ -15,12 +15,14 @@ from mmrtad.inference.backends import cores
 from mmrtad.labels.loading import load_json
 from mmrtad.labels.reading import shared_labels
 from mmrtad.labels.record import LabelSet
+from mmrtad.models.model_file import stands_alone
 from mmrtad.reports.comparison import write_comparison
 from mmrtad.workflows.catalogue import find_config
-from mmrtad.workflows.fit import Say, check_fit, fit
+from mmrtad.workflows.fit import fit
 from mmrtad.workflows.measuring import measure
 from mmrtad.workflows.options import FitOptions
 from mmrtad.workflows.phases import pruning_steps
+from mmrtad.workflows.preflight import Say, check_fit, say_nothing
 from mmrtad.workflows.run_folder import claim, earlier_run
 from mmrtad.workflows.running import start
 
@@ -56,13 +58,14 @@ def compare(
     entries[1:1] = _sweep(entries[0], sweep) if sweep else []
     for entry in entries:
         for run in entry.runs[:1]:  # a slip in the last model must not cost the hours before it
-            check_fit(run, labels, device)
+            if not stands_alone(check_fit(run, labels, device).configs["train"].model):
+                raise InputError(f"{run.model} has components that a model file alone may not.")
     with claim(schedule.out, {"comparison": True}):
         for entry in entries:
             for run in entry.runs:
                 if is_main_process():
                     say(f"{entry.name}, seed {run.seed}")
-                fit(run, lambda text: None)
+                fit(run, say_nothing)
         if not is_main_process():
             return None
         rows = _rows(entries, labels, schedule)

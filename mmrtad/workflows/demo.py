@@ -4,8 +4,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mmrtad.workflows.drawing import draw_data_set
-from mmrtad.workflows.fit import Say, fit
+from mmrtad.workflows.fit import fit
 from mmrtad.workflows.options import FitOptions
+from mmrtad.workflows.preflight import Say
 
 _SIZE = 128
 

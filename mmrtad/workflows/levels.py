@@ -11,9 +11,10 @@ from mmrtad.labels.reading import shared_labels
 from mmrtad.models.model_file import load_detector, save_tensors
 from mmrtad.models.widths import conv_widths
 from mmrtad.pruning.levels import Transfer, check_removable, level_strides, without_level
-from mmrtad.workflows.fit import Say, fit
+from mmrtad.workflows.fit import fit
 from mmrtad.workflows.measuring import measure
 from mmrtad.workflows.options import FitOptions
+from mmrtad.workflows.preflight import Say, say_nothing
 from mmrtad.workflows.run_folder import claim, describe_source
 from mmrtad.workflows.running import start
 
@@ -40,7 +41,7 @@ def choose_level(model: Path, schedule: FitOptions, say: Say = print) -> list[di
             barrier()
             if schedule.epochs:
                 folder = files[-1].with_suffix("")
-                fit(replace(schedule, out=folder, init=files[-1], keep=1.0), lambda text: None)
+                fit(replace(schedule, out=folder, init=files[-1], keep=1.0), say_nothing)
                 files[-1] = folder / "model.pth"
         if not is_main_process():
             return None

@@ -15,7 +15,7 @@ from mmrtad.engine.checkpoints import input_size
 from mmrtad.errors import InputError
 from mmrtad.labels.anchors import anchors_for
 from mmrtad.labels.record import LabelSet
-from mmrtad.models.model_file import read_model_file
+from mmrtad.models.model_file import read_model_file, stands_alone
 from mmrtad.pruning.hook import steps_needed
 from mmrtad.workflows.catalogue import DEFAULT_MODEL
 from mmrtad.workflows.configs import (
@@ -91,7 +91,8 @@ def plan_phases(
         configs["prune"] = _pruning_phase(cfg, options, math.ceil(pictures / total_batch))
         pruned = out / "prune" / "model.pth"
         configs["finetune"] = _phase(cfg, out, "finetune", finetune_epochs, val_interval, pruned)
-        if options.teacher or cfg.get("distillation", {}) is not None:
+        can_teach = stands_alone(cfg.model) and cfg.model.get("neck")
+        if options.teacher or (can_teach and cfg.get("distillation", {}) is not None):
             _add_teacher(configs["finetune"], options.teacher or out / "train" / "model.pth")
     return Plan(options, configs)
 

@@ -12,7 +12,10 @@ from mmrtad.data.unlabelled import unlabelled_pictures
 from mmrtad.errors import InputError
 from mmrtad.labels.reading import read_labels
 from mmrtad.models.imitation import prediction_loss, unexplained_share
+from mmrtad.workflows.catalogue import find_config
 from mmrtad.workflows.configs import load_config
+from mmrtad.workflows.options import FitOptions
+from mmrtad.workflows.preflight import check_fit
 
 
 def test_feature_loss_and_its_gradient_are_those_of_least_squares(monkeypatch):
@@ -86,3 +89,12 @@ def test_pretraining_learns_features_from_unlabelled_pictures(drawn, tmp_path):
     cfg = Config.fromfile(tmp_path / "out/train/config.py")
     assert cfg.load_from.endswith("pretrain/model.pth") and not cfg.get("custom_hooks")
     assert cfg.model.data_preprocessor == load_config(TINY).model.data_preprocessor
+
+
+def test_network_that_needs_its_config_is_fine_tuned_without_a_teacher(drawn, tmp_path):
+    config = tmp_path / "mish.py"
+    neck = 'dict(neck=dict(act_cfg=dict(type="Mish")))'
+    config.write_text(f"_base_ = {str(find_config(TINY))!r}\nmodel = {neck}")
+    options = FitOptions(drawn, tmp_path / "out", model=str(config), size=64)
+    plan = check_fit(options, read_labels(drawn), torch.device("cpu"))
+    assert not plan.configs["finetune"].get("custom_hooks")

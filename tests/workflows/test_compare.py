@@ -8,6 +8,7 @@ from helpers import TINY, build, command, tiny_fit, weights
 from label_files import small_set, write_coco
 from lxml import etree
 
+from mmrtad.errors import InputError
 from mmrtad.pruning.hook import trace_detector
 from mmrtad.workflows.catalogue import find_config
 from mmrtad.workflows.evaluate import evaluate
@@ -45,7 +46,7 @@ def test_seeds_sweep_and_a_finished_run_in_one_table(fitted, drawn, tmp_path):
     schedule = [
         "--epochs=1",
         "--size=64",
-        "--batch=3",
+        "--batch=4",
         "--keep=1",
         "--seeds",
         0,
@@ -66,7 +67,7 @@ def test_seeds_sweep_and_a_finished_run_in_one_table(fitted, drawn, tmp_path):
         "'=a|b, pruned to 0.9",
     ]
     plain, control, swept, _, pruned = rows.values()
-    assert control["epochs"] == swept["epochs"] == "3" and plain["seeds"] == "2"
+    assert control["epochs"] == swept["epochs"] == "4" and plain["seeds"] == "2"
     assert float(swept["gmacs"]) < float(control["gmacs"]) == float(plain["gmacs"])
     final = json.loads((fitted / "metrics.json").read_text())["phases"][-1]
     for key in ("ap", "ar10", "params", "gmacs"):
@@ -85,3 +86,10 @@ def test_a_slip_in_the_last_model_stops_before_the_first_trains(drawn, tmp_path,
     with pytest.raises(SystemExit):
         command("compare", "--data", drawn, "--out", tmp_path / "out", "--models", TINY, "rtmdet")
     assert "rtmdet is neither" in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_starting_weights_that_fit_nothing_are_refused(drawn, tmp_path):
+    torch.save({"other.weight": torch.zeros(1)}, tmp_path / "other.pth")
+    for name, message in (("other.pth", "another network"), ("absent.pth", "cannot be loaded")):
+        with pytest.raises(InputError, match=message):
+            tiny_fit(drawn, tmp_path / "out", model="yolox-s", weights=str(tmp_path / name))

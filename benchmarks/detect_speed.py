@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image
 
 WARM_UP = 4
-HELP = "detect:MODEL[:BACKEND], detector:MODEL[:BACKEND], mmdet:RUN_FOLDER or ultralytics:MODEL"
+HELP = "detect[or]:MODEL[:BACKEND[:PRECISION]], mmdet:RUN_FOLDER or ultralytics:MODEL"
 
 
 def write_frames(source: Path, folder: Path, count: int, frame: tuple[int, int]) -> None:
@@ -42,9 +42,9 @@ def contender(name: str, size: int):
         return lambda folder: list(yolo.predict(folder, imgsz=shape, stream=True, verbose=False))
     import mmrtad
 
-    backend = rest[0] if rest else "auto"
+    backend, precision = [*rest, "auto", "auto"][:2]
     if kind == "detector":  # one call for each picture
-        detector = mmrtad.Detector(model, size=size, backend=backend)
+        detector = mmrtad.Detector(model, size=size, backend=backend, precision=precision)
         return lambda folder: [detector(path) for path in folder.iterdir()]
     if kind == "detect":
         from functools import cache
@@ -60,6 +60,7 @@ def contender(name: str, size: int):
                 folder.parent / f"{os.getpid()}{folder.name}.json",
                 size=size,
                 backend=backend,
+                precision=precision,
             )
         )
     from mmdet.apis import DetInferencer

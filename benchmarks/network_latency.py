@@ -1,8 +1,8 @@
 """Networks alone, timed in turn on square inputs.
 
-On a CPU, .pth and .onnx files run in OpenVINO fp32 at batch 1; a peer's .onnx will do.
+On a CPU, .pth and .onnx files run in OpenVINO at batch 1; a peer's .onnx will do.
 With --device cuda, each .pth is timed in fp16 at batches 1 and 32: as stock mmdet runs it
-(eager fp32), as a plain CUDA graph, and as `--half` runs it. A .torchscript file is a peer's.
+(eager fp32), as a plain CUDA graph, and as `--precision half` runs it. A .torchscript file is a peer's.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from mmrtad.workflows.export import export  # noqa: E402
 from mmrtad.workflows.timing import time_in_turn  # noqa: E402
 
 
-def cpu_calls(path: Path, size: int) -> dict:
+def cpu_calls(path: Path, size: int, number_type: str) -> dict:
     core = import_openvino().Core()
     with tempfile.TemporaryDirectory() as folder:
         graph = path if path.suffix == ".onnx" else Path(folder, "model.onnx")
@@ -36,7 +36,7 @@ def cpu_calls(path: Path, size: int) -> dict:
     if model.input().any_name != "pixels":
         pixels = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2) / np.float32(255))
     model.reshape(list(pixels.shape))
-    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": number_type})
     return {str(path): partial(compiled.create_infer_request().infer, pixels, share_inputs=True)}
 
 
@@ -74,12 +74,14 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[640, 448])
     parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--cpu-type", choices=("f32", "bf16"), default="f32")
     args = parser.parse_args()
     torch.set_grad_enabled(False)
     for size in args.sizes:
         calls = {}
         for path in args.models:
-            calls |= (cpu_calls if args.device == "cpu" else gpu_calls)(path, size)
+            on_cpu = partial(cpu_calls, number_type=args.cpu_type)
+            calls |= (on_cpu if args.device == "cpu" else gpu_calls)(path, size)
         for name, seconds in zip(calls, time_in_turn([*calls.values()], args.rounds), strict=True):
             print(f"{size} px {1000 * seconds:8.2f} ms  {name}", flush=True)
 

@@ -113,7 +113,7 @@ def run_eval(args: Namespace) -> None:
 
     if int(os.getenv("RANK", "0")):  # under torchrun, one rank is enough
         return
-    where = Placement(args.backend, args.device, args.half)
+    where = Placement(args.backend, args.device, args.precision)
     result = evaluate(
         args.model,
         args.data,

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from mmrtad import __version__
 from mmrtad.workflows.catalogue import DEFAULT_MODEL, MODELS
-from mmrtad.workflows.options import BACKENDS
+from mmrtad.workflows.options import BACKENDS, PRECISIONS
 
 _MAX_SIZE = 4096
 
@@ -177,7 +177,10 @@ def _eval(parser: ArgumentParser) -> None:
 def _add_backend(parser: ArgumentParser) -> None:
     parser.add_argument("--backend", choices=BACKENDS, default="auto")
     parser.add_argument(
-        "--half", action="store_true", help="16-bit where the device has it; CUDA graphs on a GPU"
+        "--precision",
+        choices=PRECISIONS,
+        default="auto",
+        help="auto: bf16 in OpenVINO if the CPU has it; half: 16-bit on any device that has it",
     )
 
 

@@ -16,6 +16,9 @@ from mmrtad.geometry.letterbox import Letterbox
 from mmrtad.inference.card import CARD_KEY, INPUT, OUTPUTS
 
 _MAX_STREAMS = 8  # each holds a set of activations
+_PRECISION = "INFERENCE_PRECISION_HINT"
+# bf16 cannot place a deformable conv's samples on a large map; int8 was checked beside fp32.
+_NEED_FP32 = {"GridSample", "FakeQuantize"}
 _CAMERA_FRAMES = ((4, 3), (3, 2), (16, 9), (1, 1))
 
 
@@ -65,20 +68,29 @@ class OpenVinoBackend:
 
     A network compiled for one shape is up to a quarter faster, but takes time and memory.
     So the shapes that cameras give get one each, and all others share a flexible one.
+
+    Args:
+        precision: `auto` is bf16 where the processor has it. `half` also allows fp16.
     """
 
     name = "openvino"
 
-    def __init__(self, graph: bytes, weights: bytes = b"", half: bool = False) -> None:
+    def __init__(self, graph: bytes, weights: bytes = b"", precision: str = "auto") -> None:
         self._core = import_openvino().Core()
         self._model = self._core.read_model(graph, weights)
         self.streams = min(cores(), _MAX_STREAMS)
-        self._settings = {"ENABLE_CPU_PINNING": False, "INFERENCE_PRECISION_HINT": "f32"}
-        if half:  # its own choice is bf16 or fp16 where the processor has that, else fp32
-            del self._settings["INFERENCE_PRECISION_HINT"]
+        self.number_type = self._number_type(precision)
+        self._settings = {"ENABLE_CPU_PINNING": False, _PRECISION: self.number_type}
         self._idle: dict[tuple, LifoQueue] = {}
         self._compiling = Lock()
         self._has_run = False
+
+    def _number_type(self, precision: str) -> str:
+        native = self._core.get_property("CPU", _PRECISION).get_type_name()
+        if precision == "auto" and native == "bf16":
+            kinds = {op.get_type_name() for op in self._model.get_ops()}
+            return "f32" if kinds & _NEED_FP32 else native
+        return native if precision == "half" else "f32"
 
     @property
     def card_text(self) -> str | None:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from mmrtad.errors import InputError, some
 from mmrtad.models.boxes import BoxBatch
+from mmrtad.models.depthwise import avoid_slow_bf16
 from mmrtad.models.head import SharedHead
 from mmrtad.models.widths import replace_tensors
 
@@ -34,6 +35,7 @@ class PrunableDetector(SingleStageDetector):
         super().__init__(bbox_head=self._head_cfg_for(self.stated_classes or 1), **parts)
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         self._apply_layout()
+        avoid_slow_bf16(self)
 
     def _apply_layout(self) -> None:
         for parameter in self.parameters():

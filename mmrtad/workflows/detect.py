@@ -64,7 +64,7 @@ def detect(options: DetectOptions) -> Outcome | None:
     """Under torchrun, None on all ranks but the one that ends last and writes the results."""
     _check_outputs(options)
     inputs = find_inputs(options.inputs)
-    where = Placement(options.backend, options.device, options.half)
+    where = Placement(options.backend, options.device, options.precision)
     backend, card = open_model(options.model, where, options.size, options.threshold)
     predictor = Predictor(backend, card, min(REVIEW_FLOOR, card.threshold), card.threshold)
     settings = {

@@ -25,7 +25,8 @@ class Detector:
         size: The longer side at which pictures are looked at. The default is the model's.
         backend: `auto`, `torch`, `openvino` or `onnxruntime`.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
-        half: 16-bit arithmetic where the device has it, and CUDA graphs on a GPU.
+        precision: `auto` is bf16 in OpenVINO on a CPU that has it, and else `fp32`. `half` is
+            16-bit wherever the device has it, with CUDA graphs on a GPU.
 
     Raises:
         InputError: For a model or a picture that cannot be used. It is a `ValueError`.
@@ -39,9 +40,11 @@ class Detector:
         size: int | None = None,
         backend: str = "auto",
         device: str = "auto",
-        half: bool = False,
+        precision: str = "auto",
     ) -> None:
-        engine, card = open_model(Path(path), Placement(backend, device, half), size, threshold)
+        engine, card = open_model(
+            Path(path), Placement(backend, device, precision), size, threshold
+        )
         self._predictor = Predictor(engine, card, card.threshold, card.threshold)
 
     @property

@@ -45,7 +45,7 @@ def export(
 
     graph = to_onnx(source.folded(), card)
     parts = _in_format(graph, out)
-    backend = start_runtime(runtime, parts[0], b"".join(parts[1:]))
+    backend = start_runtime(runtime, parts[0], b"".join(parts[1:]), "fp32")
     width, height = Letterbox((4, 3), min(card.size, _MAX_CHECKED_SIDE)).padded
     figures = {"pixels": check_parity(source.trained, backend, (height, width))}
     if labels is not None:

@@ -15,7 +15,7 @@ from mmrtad.inference.backends import (
     import_openvino,
 )
 from mmrtad.inference.card import SIZES, ModelCard, is_size
-from mmrtad.workflows.options import BACKENDS
+from mmrtad.workflows.options import BACKENDS, PRECISIONS
 
 _RUNS_ON = {".onnx": ("openvino", "onnxruntime"), ".xml": ("openvino",)}
 _MAX_EXPORT_BYTES = 2**31
@@ -27,7 +27,7 @@ class Placement:
 
     backend: str = "auto"
     device: str = "auto"
-    half: bool = False
+    precision: str = "auto"
 
 
 def load_stack() -> None:
@@ -51,6 +51,8 @@ def open_model(
     """`size` and `threshold` replace the model's own."""
     if where.backend not in BACKENDS:
         raise InputError(f"The back end must be one of {', '.join(BACKENDS)}.")
+    if where.precision not in PRECISIONS:
+        raise InputError(f"The precision must be one of {', '.join(PRECISIONS)}.")
     if size is not None and not is_size(size):
         raise InputError(f"The size must be {SIZES}, not {size!r}.")
     if threshold is not None and not 0 <= threshold <= 1:
@@ -68,11 +70,11 @@ def runtime_for(suffix: str, wanted: str = "auto") -> str:
 
 
 def start_runtime(
-    name: str, graph: bytes, weights: bytes = b"", half: bool = False
+    name: str, graph: bytes, weights: bytes = b"", precision: str = "auto"
 ) -> OpenVinoBackend | OnnxRuntimeBackend:
-    return (
-        OpenVinoBackend(graph, weights, half) if name == "openvino" else OnnxRuntimeBackend(graph)
-    )
+    if name == "openvino":
+        return OpenVinoBackend(graph, weights, precision)
+    return OnnxRuntimeBackend(graph)
 
 
 def _open_exported(path: Path, where: Placement) -> tuple[Backend, ModelCard]:
@@ -84,7 +86,7 @@ def _open_exported(path: Path, where: Placement) -> tuple[Backend, ModelCard]:
     graph, *weights = (part.read_bytes() for part in model_parts(path))
     (import_openvino if name == "openvino" else import_onnxruntime)()
     try:
-        backend = start_runtime(name, graph, b"".join(weights), where.half)
+        backend = start_runtime(name, graph, b"".join(weights), where.precision)
     except Exception as error:  # each runtime has error classes of its own
         raise InputError(f"{path} is damaged, or is not a model that {name} can run.") from error
     return backend, ModelCard.from_json(backend.card_text, path)
@@ -107,13 +109,11 @@ def _open_model_file(path: Path, where: Placement) -> tuple[Backend, ModelCard]:
         if device.type != "cpu" or not (find_spec(name) and find_spec("onnx")):
             name = "torch"
     if name == "torch":
-        return TorchBackend(source.folded(), device, where.half), source.card
+        return TorchBackend(source.folded(), device, where.precision == "half"), source.card
 
     from mmrtad.export.onnx_graph import to_onnx
     from mmrtad.export.parity import check_parity
 
     graph = to_onnx(source.folded(), source.card)
-    backend = start_runtime(name, graph)
-    check_parity(source.trained, backend)
-    backend.release()
-    return start_runtime(name, graph, half=True) if where.half else backend, source.card
+    check_parity(source.trained, start_runtime(name, graph, precision="fp32"))
+    return start_runtime(name, graph, precision=where.precision), source.card

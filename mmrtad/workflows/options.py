@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 BACKENDS = ("auto", "torch", "openvino", "onnxruntime")
+PRECISIONS = ("auto", "fp32", "half")
 
 
 @dataclass(frozen=True)
@@ -49,4 +50,4 @@ class DetectOptions:
     crops: Path | None = None
     backend: str = "auto"
     device: str = "auto"
-    half: bool = False
+    precision: str = "auto"

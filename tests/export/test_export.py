@@ -69,7 +69,7 @@ def test_best_detections_are_those_of_the_mmdet_head(family):
     stock = sample.pred_instances
     stock.bboxes = torch.minimum(stock.bboxes.clamp(min=0), torch.tensor([128, 96] * 2))
     stock = stock[(stock.bboxes[:, 2:] > stock.bboxes[:, :2]).all(dim=1)]  # within the picture
-    backend, card = open_model(family / "model.onnx", Placement(), size=128)
+    backend, card = open_model(family / "model.onnx", Placement(precision="fp32"), size=128)
     found = Predictor(backend, card, 0.001)(picture, Letterbox((128, 96), 128))
     assert len(found) >= 3
     np.testing.assert_allclose(found.scores[:3], stock.scores[:3], atol=1e-3)
@@ -92,12 +92,24 @@ def test_back_ends_agree_on_boxes_and_ap(fitted, drawn, tmp_path, phase):
         (tmp_path / "m.onnx", "openvino"),
         (tmp_path / "é 模型.xml", "auto"),
     ):
-        detector = mmrtad.Detector(path, backend=backend, threshold=0.01, device="cpu")
+        detector = mmrtad.Detector(
+            path, backend=backend, threshold=0.01, device="cpu", precision="fp32"
+        )
         assert detector.classes == ("striped", "spotted", "plain")
         for picture, own in zip(pictures, expected, strict=True):
             np.testing.assert_allclose(detector(picture).boxes[:3], own.boxes[:3], atol=1)
-        scores = evaluate(path, drawn, where=Placement(backend))
+        scores = evaluate(path, drawn, where=Placement(backend, precision="fp32"))
         assert scores["ap"] == pytest.approx(reference["ap"], abs=0.3)
+
+
+def test_default_precision_keeps_boxes_in_place_at_the_far_end_of_a_panorama(family):
+    picture = patches(64, 4096)
+    exact, own = (
+        open_model(family / "model.onnx", Placement(precision=precision))[0](picture, True)[0]
+        for precision in ("fp32", "auto")
+    )
+    exact, own = (boxes[:, ::2].mean(axis=1) for boxes in (exact, own))
+    assert np.median(np.abs(own - exact)[exact > 2048]) < 2  # bf16 coordinates would give 4 px
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -125,7 +137,7 @@ def test_pictures_that_wait_together_each_get_their_own_answer(fitted):
 
 @cuda
 def test_fp16_graphs_score_as_fp32(fitted, drawn):
-    half = evaluate(fitted / "model.pth", drawn, where=Placement("torch", "cuda", half=True))
+    half = evaluate(fitted / "model.pth", drawn, where=Placement("torch", "cuda", "half"))
     assert half["ap"] == pytest.approx(evaluate(fitted / "model.pth", drawn)["ap"], abs=0.3)
 
 

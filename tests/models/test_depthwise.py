@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from mmrtad.models.depthwise import LargeDepthwiseConv
+from mmrtad.models.depthwise import LargeDepthwiseConv, avoid_slow_bf16
 
 KERNELS = pytest.mark.parametrize("kernel", [(5, 1), (7, 3)])
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -40,6 +40,19 @@ def assert_matches_plain_conv(method, kernel, shape, dtype, device="cpu"):
 @pytest.mark.parametrize("sides", [(64, 64), (160, 160), (13, 7), (2, 2)])
 def test_cpu_default_has_a_plain_convs_gradients(kernel, dtype, sides):
     assert_matches_plain_conv("auto", kernel, (2, 16, *sides), dtype)
+
+
+@pytest.mark.parametrize("kernel, stride", [(3, 2), (5, 1), (5, 2)])
+def test_strided_and_wide_convs_have_fp32_gradients_under_autocast(kernel, stride):
+    plain = nn.Conv2d(16, 16, kernel, stride, kernel // 2, groups=16)
+    avoid_slow_bf16(tuned := copy.deepcopy(plain))
+    x = torch.randn(2, 16, 64, 64).to(torch.bfloat16, memory_format=torch.channels_last)
+    with torch.autocast("cpu", torch.bfloat16):
+        output = tuned(x)
+    assert output.dtype == torch.bfloat16
+    output.sum().backward()
+    plain(x.float()).sum().backward()
+    torch.testing.assert_close(tuned.weight.grad, plain.weight.grad, rtol=1e-4, atol=1e-3)
 
 
 @KERNELS

@@ -2,7 +2,8 @@
 
 On a CPU, .pth and .onnx files run in OpenVINO at batch 1; a peer's .onnx will do.
 With --device cuda, each .pth is timed in fp16 at batches 1 and 32: as stock mmdet runs it
-(eager fp32), as a plain CUDA graph, and as `--precision half` runs it. A .torchscript file is a peer's.
+(eager fp32), as a plain CUDA graph, and as `--precision half` runs it.
+A .torchscript file is a peer's.
 """
 
 import argparse

@@ -7,10 +7,12 @@ import argparse
 import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from itertools import cycle, islice
 from pathlib import Path
 
 STARTED = time.perf_counter()
@@ -145,14 +147,16 @@ def time_ultralytics(args: argparse.Namespace, model: str) -> dict:
     }
 
 
-def write_yolo_copy(data: Path, folder: Path) -> None:
+def write_yolo_copy(data: Path, folder: Path, count: int | None = None) -> None:
+    """With `count`, each split's pictures are repeated or cut to that many."""
     from mmrtad.labels.reading import read_labels
 
     labels = read_labels(data)
     for split in ("train", "val"):
         (folder / split).mkdir(parents=True)
-        for i, picture in enumerate(labels.pictures(split)):
-            (folder / split / f"{i}.jpg").symlink_to(picture.path)
+        pictures = labels.pictures(split)
+        for i, picture in enumerate(islice(cycle(pictures), count or len(pictures))):
+            shutil.copyfile(picture.path, folder / split / f"{i}.jpg")
             low, high = (
                 picture.boxes[:, k : k + 2] / (picture.width, picture.height) for k in (0, 2)
             )

@@ -34,3 +34,17 @@ model = dict(
 optim_wrapper = dict(optimizer=dict(lr=0.002))
 
 kmeans_anchors = True
+
+# What the pruned configs change in `model`.
+two_levels = dict(
+    backbone=dict(out_indices=(3, 4)),
+    neck=dict(num_scales=2, in_channels=[512, 256], out_channels=[256, 128]),
+    bbox_head=dict(
+        in_channels=[256, 128],
+        out_channels=[512, 256],
+        featmap_strides=[16, 8],
+        anchor_generator=dict(
+            base_sizes=model["bbox_head"]["anchor_generator"]["base_sizes"][1:], strides=[16, 8]
+        ),
+    ),
+)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -72,27 +73,33 @@ def _read_folder(root: Path, species: Path | None) -> Draft:
         return [path for path in named if len(path.parts) - len(root.parts) <= depth + 1]
 
     if species is None:
-        data_files = [p for p in shallow(_YAML, 1) if yolo.is_data_yaml(yolo.load_yaml(p))]
+        data_files = {p: c for p in shallow(_YAML, 1) if yolo.is_data_yaml(c := yolo.load_yaml(p))}
         if data_files:
-            usual = [path for path in data_files if path == root / "data.yaml"]
-            return _read_file(_only(root, usual or data_files), None)
+            path = (
+                root / "data.yaml" if root / "data.yaml" in data_files else _only(root, data_files)
+            )
+            return yolo.read_data_yaml(path, data_files[path])
         draft = coco.read_coco_folder(root, shallow((".json",), 2)) or voc.read_voc(root, files)
         if draft is not None:
             return draft
         if name_lists := shallow(yolo.NAME_LISTS, 2):
             return yolo.read_with_name_lists(root, name_lists)
-    results = [p for p in shallow((".json",), 1) if megadetector.is_megadetector(load_json(p))]
+    results = {
+        p: c for p in shallow((".json",), 1) if megadetector.is_megadetector(c := load_json(p))
+    }
     if not results:
         raise InputError(
             f"{root} holds no {'MegaDetector' if species else _FORMATS} labels"
             " (YOLO's need a data.yaml or classes.txt with the class names)."
         )
-    return _read_file(_only(root, results), species)
+    path = _only(root, results)
+    return megadetector.read_megadetector(path, results[path], species)
 
 
-def _only(root: Path, files: list[Path]) -> Path:
-    if len(files) > 1:
+def _only(root: Path, files: Iterable[Path]) -> Path:
+    first, *others = files
+    if others:
         raise InputError(
-            f"{root} holds several label sets ({files[0].name}, {files[1].name}); name one."
+            f"{root} holds several label sets ({first.name}, {others[0].name}); name one."
         )
-    return files[0]
+    return first

@@ -41,32 +41,44 @@ def read_voc(root: Path, files: list[str]) -> Draft | None:
     for file in filter(is_picture, files):
         pictures[_stem(file[start:])].append(file)
     stems = {file: _stem(file[start:]) for file in parsed}
-    found = {file: _picture_for(stems[file], a.filename, pictures) for file, a in parsed.items()}
-    taken = set(found.values())
+    found = _pair_with_pictures(parsed, stems, pictures)
     listed = _listed_splits(files, start)
     for file, annotation in parsed.items():
-        folder, _, name = stems[file].rpartition("/")
-        picture = found[file]
-        if picture is None:  # the XML file may have been renamed
-            stated = _stem(annotation.filename).rpartition("/")[2]
-            picture = _picture_for(f"{folder}/{stated}", annotation.filename, pictures)
-            picture = None if picture in taken else picture
-            taken.add(picture)
-        if picture is None:
+        if (picture := found[file]) is None:
             draft.problems.add(NOT_FOUND, file)
         elif any(corners is None for _, corners, _ in annotation.objects):
             draft.problems.add(NO_BOX, picture)
         else:
+            folder, _, name = stems[file].rpartition("/")
             split = listed.get(_list_key(folder, name)) if listed else split_named_in(folder)
             entry = draft.add_picture(Entry(picture, split, file, annotation.size))
             for label, corners, difficult in annotation.objects:
                 draft.add_box(entry, draft.class_index(label), corners or (), ignored=difficult)
-    spare = [file for namesakes in pictures.values() for file in namesakes if file not in taken]
-    folders = {os.path.dirname(picture) for picture in taken if picture} if spare else set()
-    for picture in spare:
-        if os.path.dirname(picture) in folders:
-            draft.problems.add(UNLABELLED, picture)
+    for picture in _without_xml(pictures, set(filter(None, found.values()))):
+        draft.problems.add(UNLABELLED, picture)
     return draft
+
+
+def _pair_with_pictures(
+    parsed: dict[str, _Annotation], stems: dict[str, str], pictures: dict[str, list[str]]
+) -> dict[str, str | None]:
+    """By the XML file's name, or else, as it may have been renamed, by the name that it states."""
+    found = {file: _picture_for(stems[file], a.filename, pictures) for file, a in parsed.items()}
+    taken = set(found.values())
+    for file in [file for file, picture in found.items() if picture is None]:
+        folder, filename = stems[file].rpartition("/")[0], parsed[file].filename
+        picture = _picture_for(f"{folder}/{_stem(filename).rpartition('/')[2]}", filename, pictures)
+        if picture not in taken:
+            found[file] = picture
+            taken.add(picture)
+    return found
+
+
+def _without_xml(pictures: dict[str, list[str]], taken: set[str]) -> list[str]:
+    """Those that lie among labelled pictures."""
+    spare = [file for namesakes in pictures.values() for file in namesakes if file not in taken]
+    folders = set(map(os.path.dirname, taken)) if spare else set()
+    return [picture for picture in spare if os.path.dirname(picture) in folders]
 
 
 def _stem(path: str) -> str:

@@ -31,6 +31,7 @@ from mmrtad.workflows.options import FitOptions
 
 _PRUNING_CONFIG = "rtad_prune90_ap10k.py"
 _PRETRAINING_SIZE = 256  # the teacher's time grows faster than the pixels
+_PRETRAINED_RATE = 0.25  # at the full rate, the first steps undo the pretraining
 
 TimeShare = Callable[[Mapping, int], float]
 """From a network's config and a picture size, the share of the convs' time to keep."""
@@ -84,6 +85,8 @@ def plan_phases(
     if options.pretrain_epochs:
         configs["pretrain"] = _pretraining_phase(cfg, options)
         start = out / "pretrain" / "model.pth"
+        rates = cfg.optim_wrapper.setdefault("paramwise_cfg", {}).setdefault("custom_keys", {})
+        rates.setdefault("backbone", {"lr_mult": _PRETRAINED_RATE})
     configs["train"] = _phase(cfg, out, "train", epochs, val_interval, start)
     if options.teacher:
         _add_teacher(configs["train"], options.teacher)

@@ -6,6 +6,7 @@ from pathlib import Path
 from mmdet.engine.hooks.utils import trigger_visualization_hook
 from mmdet.evaluation import DumpDetResults
 from mmengine import Config, DictAction
+from mmengine.runner import CheckpointLoader
 
 from mmrtad.errors import InputError
 from mmrtad.workflows.configs import load_config, set_data
@@ -33,8 +34,14 @@ def _configure(args: Namespace) -> Config:
 
 
 def _require(checkpoint: str) -> None:
-    if "://" not in checkpoint and not Path(checkpoint).is_file():
+    if "://" in checkpoint:
+        return
+    if not Path(checkpoint).is_file():
         raise InputError(f"The checkpoint {checkpoint} does not exist.")
+    try:
+        CheckpointLoader.load_checkpoint(checkpoint, map_location="cpu", logger="silent")
+    except Exception as error:  # a damaged file can fail anywhere in the unpickler
+        raise InputError(f"{checkpoint} is damaged, or is not a plain checkpoint.") from error
 
 
 def train(args: Namespace) -> None:

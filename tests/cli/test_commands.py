@@ -55,6 +55,7 @@ def test_help_imports_nothing_heavy():
         (["train", "rtad", "--cfg-options", "epochs"], "KEY=VALUE"),
         (["train", "rtad_300e_ap10k.py"], "ap-10k does not exist"),
         (["test", "rtad", "absent.pth", "--data", "{data}"], "absent.pth"),
+        (["test", "rtad", "{data}/val.json", "--data", "{data}"], "val.json is damaged"),
     ],
 )
 def test_bad_input_gives_one_line_and_status_2(

@@ -88,6 +88,7 @@ def test_pretraining_learns_features_from_unlabelled_pictures(drawn, tmp_path):
     assert (metrics["start"], metrics["pretraining"]["epochs"]) == ("DINOv2", 3)
     cfg = Config.fromfile(tmp_path / "out/train/config.py")
     assert cfg.load_from.endswith("pretrain/model.pth") and not cfg.get("custom_hooks")
+    assert cfg.optim_wrapper.paramwise_cfg.custom_keys.backbone.lr_mult < 1
     assert cfg.model.data_preprocessor == load_config(TINY).model.data_preprocessor
 
 

@@ -10,8 +10,8 @@ from helpers import command
 def write_video(path, pictures, codec="h264", pixel_format="yuv420p", container=None, **options):
     with av.open(str(path), "w", container, options) as video:
         stream = video.add_stream(codec, 10)
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = pixel_format
+        encoder = stream.codec_context
+        (encoder.height, encoder.width), encoder.pix_fmt = pictures[0].shape[:2], pixel_format
         for picture in pictures:
             video.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
         video.mux(stream.encode())

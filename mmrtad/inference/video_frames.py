@@ -16,6 +16,8 @@ from mmrtad.pictures import MAX_PIXELS
 
 # A playlist named like a video would make FFmpeg open other files, or the network.
 _SAFE = {"format_whitelist": "mov,avi,matroska,asf,mpeg,mpegts,flv", "protocol_whitelist": "none"}
+# Cameras write tags that are not UTF-8. PyAV 19 takes them unasked, but needs Python 3.11.
+_ANY_TAGS: dict = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 _USUAL_RATE = 30.0  # for a file that states none
 _MAY_BE_MISSING = 0.1  # the share of the stated frames that an edited file may lack
 _SIGN_OF_LIFE = 30  # frames
@@ -26,14 +28,14 @@ def open_video(path: str) -> Iterator[Any]:
     """The file's first video stream."""
     with open(path, "rb") as file:
         try:
-            container = av.open(file, "r", options=_SAFE, metadata_errors="replace")
+            container = av.open(file, "r", options=_SAFE, **_ANY_TAGS)
         except (av.FFmpegError, OSError) as error:
             raise VideoError("not a video, or a damaged one") from error
         with container:
             if not container.streams.video or container.streams.video[0].codec_context is None:
                 raise VideoError("no video stream that can be decoded")
             stream = container.streams.video[0]
-            if stream.width * stream.height > MAX_PIXELS:
+            if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:
                 raise VideoError(f"more than {MAX_PIXELS:,} pixels")
             yield stream
 
@@ -101,6 +103,7 @@ def video_writer(
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file, av.open(file, "w", format="mp4") as container:
         stream: Any = container.add_stream("h264", rate, {"preset": "veryfast"})
-        (stream.width, stream.height), stream.pix_fmt = size, "yuv420p"
+        encoder = stream.codec_context
+        (encoder.width, encoder.height), encoder.pix_fmt = size, "yuv420p"
         yield lambda picture: container.mux(stream.encode(av.VideoFrame.from_image(picture)))
         container.mux(stream.encode())

@@ -133,6 +133,13 @@ def test_video_frames_follow_the_step_and_a_change_of_pixel_format(exported, sce
     assert best[9] == pytest.approx(best[0], abs=0.03)
 
 
+def test_video_whose_tags_are_not_utf8_is_read(exported, tmp_path):
+    path = write_video(tmp_path / "v.avi", noise(3), "mjpeg", "yuvj420p")
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"F\xe9\xff\xfe", 1))
+    (entry,) = detect(exported, path, tmp_path / "r.json", "--csv", tmp_path / "r.csv").values()
+    assert entry["frames_processed"] == [0]
+
+
 def test_video_recorded_sideways_is_turned_upright(scene, tmp_path):
     path = write_video(tmp_path / "v.mp4", [np.rot90(np.array(scene)).copy()] * 2)
     content, one = bytearray(path.read_bytes()), 0x10000

@@ -68,7 +68,7 @@ class _PictureFile(io.BufferedReader):
 
     def read(self, size: int | None = -1) -> bytes:
         content = super().read(size)
-        if self.is_decoding and size and not content:
+        if self.is_decoding and not content and not self.peek(1):  # at the end, it may ask for 0
             raise OSError("the file is truncated")
         return content
 

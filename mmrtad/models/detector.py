@@ -10,6 +10,7 @@ from mmdet.models import SingleStageDetector
 from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from mmengine import ConfigDict
+from mmengine.utils import apply_to
 from torch import Tensor, nn
 
 from mmrtad.errors import InputError, some
@@ -121,6 +122,14 @@ class PrunableDetector(SingleStageDetector):
         return batch_data_samples
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: BoxBatch | SampleList) -> dict:
-        if isinstance(batch_data_samples, BoxBatch) and not isinstance(self.bbox_head, SharedHead):
+        if isinstance(self.bbox_head, SharedHead):
+            return super().loss(batch_inputs, batch_data_samples)
+        if isinstance(batch_data_samples, BoxBatch):
             batch_data_samples = batch_data_samples.to_samples(batch_inputs)
-        return super().loss(batch_inputs, batch_data_samples)
+        with self.bbox_head.register_forward_hook(_in_fp32):
+            return super().loss(batch_inputs, batch_data_samples)
+
+
+def _in_fp32(head: nn.Module, inputs: Any, outputs: Any) -> Any:
+    """mmdet's heads make their targets in the predictions' type, and VFNet's fails in bf16."""
+    return apply_to(outputs, torch.is_tensor, Tensor.float)

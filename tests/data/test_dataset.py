@@ -88,4 +88,7 @@ def test_training_and_validation_see_a_rotated_picture_alike(tmp_path, suffix):
     training = CachedLabelDataset(64, **source)
     for index in range(8):
         seen = collate_tiles([training[index]])["pixels"][0].permute(2, 0, 1)
-        assert (seen.float() - validation[index]["inputs"]).abs().max() < 4
+        upright = validation[index]["inputs"]
+        height, width = upright.shape[1:]
+        assert (width, height) == shots[index].size
+        assert (seen[:, :height, :width].float() - upright).abs().max() < 4

@@ -93,8 +93,8 @@ def test_pretraining_learns_features_from_unlabelled_pictures(drawn, tmp_path):
 
 
 def test_network_that_needs_its_config_is_fine_tuned_without_a_teacher(drawn, tmp_path):
-    config = tmp_path / "mish.py"
-    neck = 'dict(neck=dict(act_cfg=dict(type="Mish")))'
+    config = tmp_path / "tanh.py"
+    neck = 'dict(neck=dict(act_cfg=dict(type="Tanh")))'
     config.write_text(f"_base_ = {str(find_config(TINY))!r}\nmodel = {neck}")
     options = FitOptions(drawn, tmp_path / "out", model=str(config), size=64)
     plan = check_fit(options, read_labels(drawn), torch.device("cpu"))

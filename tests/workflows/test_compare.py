@@ -8,10 +8,12 @@ from helpers import TINY, build, command, tiny_fit, weights
 from label_files import small_set, write_coco
 from lxml import etree
 
+from mmrtad import Detector
 from mmrtad.errors import InputError
+from mmrtad.labels.reading import read_labels
+from mmrtad.metrics.matching import Detections
 from mmrtad.pruning.hook import trace_detector
 from mmrtad.workflows.catalogue import find_config
-from mmrtad.workflows.evaluate import evaluate
 
 TABLE_3 = {
     "rtmdet-s": (8.88, 14.81),
@@ -36,8 +38,14 @@ def test_baselines_have_the_papers_counts(name):
 )
 def test_baselines_train_a_step_and_predict(tmp_path, name):
     data = write_coco(tmp_path / "data", small_set())
-    (phase,) = tiny_fit(data, tmp_path / "out", model=name)["phases"]
-    assert evaluate(tmp_path / "out/model.pth", data)["ap"] == pytest.approx(phase["ap"], abs=0.1)
+    config, keep_all = tmp_path / "config.py", "dict(test_cfg=dict(score_thr=0))"
+    config.write_text(f"_base_ = {str(find_config(name))!r}\nmodel = {keep_all}")
+    tiny_fit(data, tmp_path / "out", model=str(config))
+    # The best score, not the AP: after one step the scores all but tie, and rounding orders them.
+    detector = Detector(tmp_path / "out/model.pth", threshold=0, backend="torch")
+    found = detector([picture.path for picture in read_labels(data).pictures("val")])
+    validated = Detections.load(tmp_path / "out/train/detections.npz")
+    assert max(each.scores[0] for each in found) == pytest.approx(validated.scores.max(), rel=0.01)
     shutil.rmtree(tmp_path / "out")  # up to a gigabyte
 
 
@@ -70,8 +78,8 @@ def test_seeds_sweep_and_a_finished_run_in_one_table(fitted, drawn, tmp_path):
     assert control["epochs"] == swept["epochs"] == "4" and plain["seeds"] == "2"
     assert float(swept["gmacs"]) < float(control["gmacs"]) == float(plain["gmacs"])
     final = json.loads((fitted / "metrics.json").read_text())["phases"][-1]
-    for key in ("ap", "ar10", "params", "gmacs"):
-        assert float(pruned[key]) == pytest.approx(final[key], rel=0.01)
+    for key, slack in dict(ap=2, ar10=4, params=0, gmacs=1e-9).items():  # nine pictures, maybe bf16
+        assert float(pruned[key]) == pytest.approx(final[key], abs=slack)
     first, second = (weights(out / f"rtad_demo/seed{seed}/model.pth") for seed in (0, 1))
     assert not all(map(torch.equal, first.values(), second.values()))
     assert r"| =a\|b |" in (out / "comparison.md").read_text(encoding="utf-8")

@@ -1,4 +1,6 @@
+import gc
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -27,6 +29,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # MMEngine collects for each data set, and would walk all that is imported
 
 
 @pytest.fixture(autouse=True)
@@ -82,3 +88,23 @@ def exported(tmp_path_factory, fitted):
     path = tmp_path_factory.mktemp("exported") / "modèle.onnx"
     export(fitted / "model.pth", path)
     return path
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The environment for a process that sees only the wheel's copy of the package."""
+    from helpers import REPOSITORY, python
+
+    def make(root):
+        source, ignored = root / "source", shutil.ignore_patterns("__pycache__")
+        for name in ("mmrtad", "configs", "tools"):
+            shutil.copytree(REPOSITORY / name, source / name, ignore=ignored)
+        for file in filter(Path.is_file, REPOSITORY.iterdir()):
+            shutil.copy(file, source)
+        python("-m", "build", "--no-isolation", "--outdir", root, source)  # by way of the sdist
+        alone = ["--no-deps", "--no-index", "--target", root / "site"]
+        python("-m", "pip", "install", *alone, *root.glob("*.whl"))
+
+    site = made_once(tmp_path_factory, "wheel", make) / "site"
+    path = os.pathsep.join([str(site / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]])
+    return os.environ | {"PYTHONPATH": str(site), "PATH": path, "CUDA_VISIBLE_DEVICES": ""}

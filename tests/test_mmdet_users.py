@@ -1,10 +1,6 @@
 """The plugin as mmdet users meet it: from a built wheel, in an empty folder."""
 
-import json
-import os
 import re
-import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -17,33 +13,6 @@ from mmdet.apis import DetInferencer, inference_detector, init_detector
 from mmrtad.metrics.matching import Detections
 from mmrtad.workflows.catalogue import shipped_configs
 from mmrtad.workflows.configs import load_config
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """The environment for a process that sees only the wheel's copy of the package."""
-    root = tmp_path_factory.mktemp("wheel")
-    ignored = shutil.ignore_patterns("__pycache__")
-    (root / "source").mkdir()
-    for name in ("mmrtad", "configs", "tools"):
-        shutil.copytree(REPOSITORY / name, root / "source" / name, ignore=ignored)
-    for file in filter(Path.is_file, REPOSITORY.iterdir()):
-        shutil.copy(file, root / "source")
-    python(
-        "-m", "build", "--no-isolation", "--outdir", root, root / "source"
-    )  # by way of the sdist
-    python(
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-index",
-        "--target",
-        root / "site",
-        *root.glob("*.whl"),
-    )
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    return os.environ | {"PYTHONPATH": str(root / "site"), "PATH": path, "CUDA_VISIBLE_DEVICES": ""}
 
 
 def test_mim_runs_the_three_phases_and_scores_the_pruned_model(installed, drawn, tmp_path):
@@ -157,19 +126,6 @@ def test_ap10k_download_fits_the_papers_config_unchanged(tmp_path, monkeypatch):
     assert runner.model.train_step(batch, runner.build_optim_wrapper(cfg.optim_wrapper))[
         "loss"
     ].isfinite()
-
-
-def test_detection_page_runs_as_written(installed, drawn, tmp_path):
-    shutil.copytree(drawn, tmp_path / "demo/generated_pictures")
-    shutil.copy(REPOSITORY / "tests/released/model-v1.pth", tmp_path / "demo/model.pth")
-    page = (REPOSITORY / "docs/detection.md").read_text(encoding="utf-8")
-    shell, script = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
-    path = os.pathsep.join([f"{installed['PYTHONPATH']}/bin", installed["PATH"]])
-    run("bash", "-ec", shell, cwd=tmp_path, env=installed | {"PATH": path})
-    assert len(json.loads((tmp_path / "results.json").read_text())["images"]) == 9
-    assert re.match(
-        "striped|spotted|plain", python("-c", script, cwd=tmp_path, env=installed).stdout
-    )
 
 
 def test_model_index_lists_the_papers_configs_and_all_configs_load():

@@ -1,10 +1,11 @@
 """Each command's call into its workflow, and what it prints."""
 
+import gc
 import json
 import os
 from argparse import Namespace
 from dataclasses import fields
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,10 +17,17 @@ say = partial(print, flush=True)
 Options = TypeVar("Options", FitOptions, DetectOptions)
 
 
+@cache
 def _load_stack() -> None:
+    """Its objects live to the end, and each of MMEngine's collections would walk them all."""
     from mmrtad.workflows.opening import load_stack
 
-    load_stack()
+    gc.disable()
+    try:
+        load_stack()
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _options(kind: type[Options], args: Namespace) -> Options:

@@ -1,0 +1,75 @@
+"""The manual's quick code blocks, run as they are written."""
+
+import json
+import re
+import shutil
+
+import pytest
+import torch
+from helpers import REPOSITORY, TINY, python, run, tiny_fit, weights
+
+from mmrtad.workflows.catalogue import find_config
+
+
+def block(page, language, holding=""):
+    text = (REPOSITORY / "docs" / page).read_text(encoding="utf-8")
+    return next(b for b in re.findall(f"```{language}\n(.*?)```", text, re.DOTALL) if holding in b)
+
+
+@pytest.fixture
+def after_demo(installed, drawn, fitted, tmp_path):
+    """Where and how to run, with the files that `mmrtad demo` leaves."""
+    shutil.copytree(fitted, tmp_path / "demo")
+    shutil.copytree(drawn, tmp_path / "demo/generated_pictures")
+    return dict(cwd=tmp_path, env=installed)
+
+
+def test_checking_data(after_demo, tmp_path):
+    shell = block("data.md", "bash").replace("PATH", "demo/generated_pictures")
+    assert '"images": 41' in run("bash", "-ec", shell, **after_demo).stdout
+    assert (tmp_path / "sheet.jpg").stat().st_size > 0
+
+
+def test_export_and_detection(after_demo, tmp_path):
+    shutil.copy(REPOSITORY / "tests/released/model-v1.pth", tmp_path / "demo/model.pth")
+    run("bash", "-ec", block("detection.md", "bash"), **after_demo)
+    assert len(json.loads((tmp_path / "results.json").read_text())["images"]) == 9
+    printed = python("-c", block("detection.md", "python"), **after_demo).stdout
+    assert re.match("striped|spotted|plain", printed)
+
+
+def test_mmdets_inference_functions(after_demo):
+    assert "bboxes" in python("-c", block("mmdet.md", "python", "mmdet.apis"), **after_demo).stdout
+
+
+@pytest.fixture
+def train_with(drawn, fitted, tmp_path, monkeypatch):
+    """From a config block and its base to the trained weights."""
+    monkeypatch.chdir(tmp_path)
+    for folder in ("work_dirs/my_run", "big"):
+        shutil.copytree(fitted / "train", folder)
+
+    def train(text, base=TINY, **options):
+        (tmp_path / "mine.py").write_text(f"_base_ = {str(find_config(base))!r}\n{text}")
+        tiny_fit(drawn, tmp_path / "out", model="mine.py", **options)
+        return weights("out/model.pth")
+
+    return train
+
+
+def test_wildlife_additions_in_rtad(train_with):
+    state = train_with(block("models.md", "python"), "rtad")
+    assert {name.split(".")[1] for name in state if name.startswith("neck.")} == {"0", "1", "2"}
+
+
+def test_pruning_hook(train_with):
+    pruned = train_with(block("pruning.md", "python"), epochs=4, batch=2)
+    full = weights("big/model.pth")
+    assert sum(map(torch.numel, pruned.values())) < sum(map(torch.numel, full.values()))
+
+
+def test_distillation_hook(train_with, tmp_path):
+    taught = train_with(block("training.md", "python"))
+    shutil.rmtree(tmp_path / "out")
+    alone = train_with("")
+    assert any(not torch.equal(taught[name], alone[name]) for name in alone)

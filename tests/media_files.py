@@ -5,6 +5,7 @@ import json
 import av
 import numpy as np
 from helpers import command
+from PIL import Image
 
 
 def write_video(path, pictures, codec="h264", pixel_format="yuv420p", container=None, **options):
@@ -13,7 +14,7 @@ def write_video(path, pictures, codec="h264", pixel_format="yuv420p", container=
         encoder = stream.codec_context
         (encoder.height, encoder.width), encoder.pix_fmt = pictures[0].shape[:2], pixel_format
         for picture in pictures:
-            video.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
+            video.mux(stream.encode(av.VideoFrame.from_image(Image.fromarray(picture))))
         video.mux(stream.encode())
     return path
 

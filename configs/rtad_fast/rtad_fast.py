@@ -21,5 +21,5 @@ optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0
 
 # For `mmrtad fit`: the default of `--keep`, options of the pruning hook, and a step's memory.
 retention = 0.8
-pruning = dict(normalise="latency", interval=4)
+pruning = dict(normalise="macs", interval=4)
 bytes_per_pixel = 1000

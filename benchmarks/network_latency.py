@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mmrtad.inference.backends import import_openvino
+from mmrtad.inference.backends import openvino_core
 from mmrtad.workflows.opening import load_stack
 
 load_stack()
@@ -27,7 +27,7 @@ from mmrtad.workflows.timing import time_in_turn  # noqa: E402
 
 
 def cpu_calls(path: Path, size: int, number_type: str) -> dict:
-    core = import_openvino().Core()
+    core = openvino_core()
     with tempfile.TemporaryDirectory() as folder:
         graph = path if path.suffix == ".onnx" else Path(folder, "model.onnx")
         if graph != path:

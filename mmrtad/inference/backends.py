@@ -55,6 +55,12 @@ def import_openvino() -> ModuleType:
         del sys.modules["openvino_telemetry"]
 
 
+@cache
+def openvino_core() -> Any:
+    """One for good. Each swaps the signal stack, and two freed in turn leave a dangling one."""
+    return import_openvino().Core()
+
+
 def import_onnxruntime() -> ModuleType:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
@@ -76,7 +82,7 @@ class OpenVinoBackend:
     name = "openvino"
 
     def __init__(self, graph: bytes, weights: bytes = b"", precision: str = "auto") -> None:
-        self._core = import_openvino().Core()
+        self._core = openvino_core()
         self._model = self._core.read_model(graph, weights)
         self.streams = min(cores(), _MAX_STREAMS)
         self.number_type = self._number_type(precision)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mmrtad.inference.backends import import_openvino
+from mmrtad.inference.backends import import_openvino, openvino_core
 from mmrtad.pruning.groups import Cost, Graph, Term
 
 LayerTimes = list[tuple[float, float]]
@@ -16,7 +16,7 @@ _RUNS = 7
 
 
 def time_layers(graph: Graph) -> LayerTimes:
-    core = import_openvino().Core()
+    core = openvino_core()
     seconds = cache(lambda *conv: _conv_seconds(core, *conv))
     times = []
     for layer in graph.convs:

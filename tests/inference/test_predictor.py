@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from helpers import python
 from PIL import Image
 
 import mmrtad
@@ -66,3 +67,17 @@ def test_detector_takes_paths_arrays_and_lists(exported, drawn):
         detector([path, drawn / "val.json"])
     with pytest.raises(InputError, match="multiple of 32"):
         mmrtad.Detector(exported, size=100)
+
+
+def test_a_signal_is_safe_after_detectors_are_dropped(exported):
+    script = """
+import mmrtad, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+first, second = mmrtad.Detector(sys.argv[1]), mmrtad.Detector(sys.argv[1])
+del first, second
+try:
+    signal.raise_signal(signal.SIGINT)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert python("-c", script, exported).stdout.strip() == "interrupted"

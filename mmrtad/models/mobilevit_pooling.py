@@ -72,7 +72,7 @@ class MobileViTPooling(BaseModule):
     """
 
     def __init__(
-        self, in_channels: Sequence[int], pooling: str = "spatial", kernel_size: int = 3
+        self, in_channels: Sequence[int], pooling: str = "global", kernel_size: int = 3
     ) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(
@@ -95,7 +95,7 @@ class InterleavedMobileViT(BaseModule):
         self,
         backbone: dict,
         after: Mapping[str, int],
-        pooling: str = "spatial",
+        pooling: str = "global",
         kernel_size: int = 3,
     ) -> None:
         super().__init__()

@@ -29,8 +29,7 @@ model = dict(
     train_cfg=dict(
         assigner=dict(type="GridAssigner", pos_iou_thr=0.5, neg_iou_thr=0.5, min_pos_iou=0)
     ),
-    # mmdet's head picks its `nms_pre` by class score alone, so objectness must thin them first.
-    test_cfg=dict(conf_thr=0.005, nms_pre=10000, nms=dict(iou_threshold=0.45)),
+    test_cfg=dict(nms=dict(iou_threshold=0.45)),
 )
 optim_wrapper = dict(optimizer=dict(lr=0.002))
 

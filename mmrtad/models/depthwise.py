@@ -49,24 +49,6 @@ class LargeDepthwiseConv(nn.Conv2d):
         return _Depthwise.apply(full, *operands, _convolve, _weight_gradient).to(x.dtype)
 
 
-class FullPrecisionConv(nn.Conv2d):
-    """Stays out of autocast on a CPU."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if x.device.type != "cpu" or x.dtype == self.weight.dtype:
-            return super().forward(x)
-        with torch.autocast("cpu", enabled=False):
-            return super().forward(x.to(self.weight.dtype)).to(x.dtype)
-
-
-def avoid_slow_bf16(network: nn.Module) -> None:
-    """oneDNN's bf16 gradients of strided or wide depthwise convs take 3 to 100 times fp32's."""
-    for conv in network.modules():
-        is_depthwise = type(conv) is nn.Conv2d and conv.groups > 1
-        if is_depthwise and (conv.stride != (1, 1) or conv.kernel_size != (3, 3)):
-            conv.__class__ = FullPrecisionConv
-
-
 def _on_subgrids(x: Tensor, weight: Tensor, bias: Tensor | None, step: int) -> Tensor:
     n, c, h, w = x.shape
     rows, columns = -(-h // step), -(-w // step)

@@ -15,8 +15,10 @@ from torch import Tensor, nn
 
 from mmrtad.errors import InputError, some
 from mmrtad.models.boxes import BoxBatch
-from mmrtad.models.depthwise import avoid_slow_bf16
+from mmrtad.models.decoding import DECODERS, decode
+from mmrtad.models.full_precision import avoid_bad_bf16
 from mmrtad.models.head import SharedHead
+from mmrtad.models.suppression import select_detections
 from mmrtad.models.widths import replace_tensors
 
 
@@ -36,7 +38,7 @@ class PrunableDetector(SingleStageDetector):
         super().__init__(bbox_head=self._head_cfg_for(self.stated_classes or 1), **parts)
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         self._apply_layout()
-        avoid_slow_bf16(self)
+        avoid_bad_bf16(self)
 
     def _apply_layout(self) -> None:
         for parameter in self.parameters():
@@ -118,8 +120,17 @@ class PrunableDetector(SingleStageDetector):
             rows_by_shape[tuple(sample.get("pad_shape", batch_inputs.shape[2:]))[:2]].append(row)
         for (height, width), rows in rows_by_shape.items():
             samples = [batch_data_samples[row] for row in rows]
-            super().predict(batch_inputs[rows, :, :height, :width], samples, rescale)
+            self._predict_alike(batch_inputs[rows, :, :height, :width], samples, rescale)
         return batch_data_samples
+
+    def _predict_alike(self, inputs: Tensor, samples: SampleList, rescale: bool) -> None:
+        """As an export would, so that validation's AP and threshold hold for `detect`."""
+        head = self.bbox_head
+        if type(head) in DECODERS and self.test_cfg["nms"].get("type", "nms") == "nms":
+            found = select_detections(*decode(head, self(inputs)), samples, self.test_cfg, rescale)
+            self.add_pred_to_datasample(samples, found)
+        else:
+            super().predict(inputs, samples, rescale)
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: BoxBatch | SampleList) -> dict:
         if isinstance(self.bbox_head, SharedHead):

@@ -9,11 +9,10 @@ from mmdet.registry import MODELS, TASK_UTILS
 from mmdet.structures import SampleList
 from mmdet.utils import InstanceList, reduce_mean
 from mmengine.model import BaseModule
-from mmengine.structures import InstanceData
 from torch import Tensor, nn
-from torchvision.ops import batched_nms
 
 from mmrtad.models.boxes import BoxBatch
+from mmrtad.models.suppression import select_detections
 
 Levels = Sequence[Tensor]
 
@@ -134,28 +133,7 @@ class SharedHead(BaseModule):
 
     def predict(self, features: Levels, samples: SampleList, rescale: bool = False) -> InstanceList:
         logits, boxes, _ = self.decode(*self(features))
-        candidates = logits.flatten(1)
-        best, cells = candidates.topk(min(self.test_cfg["nms_pre"], candidates.shape[1]))
-        priors, labels = cells // self.num_classes, cells % self.num_classes
-        boxes = boxes.gather(1, priors[..., None].expand(-1, -1, 4))
-        scores = best.sigmoid()
-        return [
-            self._suppress(boxes[i], scores[i], labels[i], sample.metainfo, rescale)
-            for i, sample in enumerate(samples)
-        ]
-
-    def _suppress(
-        self, boxes: Tensor, scores: Tensor, labels: Tensor, metainfo: dict, rescale: bool
-    ) -> InstanceData:
-        height, width = metainfo["ori_shape" if rescale else "img_shape"][:2]
-        if rescale:
-            boxes = boxes / boxes.new_tensor(metainfo["scale_factor"]).repeat(2)
-        boxes = torch.minimum(boxes.clamp(min=0), boxes.new_tensor([width, height] * 2))
-        usable = (scores > self.test_cfg["score_thr"]) & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
-        boxes, scores, labels = boxes[usable], scores[usable], labels[usable]
-        kept = batched_nms(boxes, scores, labels, self.test_cfg["nms"]["iou_threshold"])
-        kept = kept[: self.test_cfg["max_per_img"]]
-        return InstanceData(bboxes=boxes[kept], scores=scores[kept], labels=labels[kept])
+        return select_detections(boxes, logits.sigmoid(), samples, self.test_cfg, rescale)
 
 
 def flatten_levels(levels: Levels) -> Tensor:

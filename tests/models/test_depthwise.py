@@ -3,9 +3,11 @@ import os
 
 import pytest
 import torch
+from mmdet.models import FPN
 from torch import nn
 
-from mmrtad.models.depthwise import LargeDepthwiseConv, avoid_slow_bf16
+from mmrtad.models.depthwise import LargeDepthwiseConv
+from mmrtad.models.full_precision import avoid_bad_bf16
 
 KERNELS = pytest.mark.parametrize("kernel", [(5, 1), (7, 3)])
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -45,7 +47,7 @@ def test_cpu_default_has_a_plain_convs_gradients(kernel, dtype, sides):
 @pytest.mark.parametrize("kernel, stride", [(3, 2), (5, 1), (5, 2)])
 def test_strided_and_wide_convs_have_fp32_gradients_under_autocast(kernel, stride):
     plain = nn.Conv2d(16, 16, kernel, stride, kernel // 2, groups=16)
-    avoid_slow_bf16(tuned := copy.deepcopy(plain))
+    avoid_bad_bf16(tuned := copy.deepcopy(plain))
     x = torch.randn(2, 16, 64, 64).to(torch.bfloat16, memory_format=torch.channels_last)
     with torch.autocast("cpu", torch.bfloat16):
         output = tuned(x)
@@ -53,6 +55,17 @@ def test_strided_and_wide_convs_have_fp32_gradients_under_autocast(kernel, strid
     output.sum().backward()
     plain(x.float()).sum().backward()
     torch.testing.assert_close(tuned.weight.grad, plain.weight.grad, rtol=1e-4, atol=1e-3)
+
+
+def test_an_extra_level_from_one_cell_has_fp32_gradients_under_autocast():
+    neck = FPN([16], 16, num_outs=2, add_extra_convs="on_output")
+    avoid_bad_bf16(neck)
+    with torch.autocast("cpu", torch.bfloat16):
+        last, extra = neck([torch.randn(8, 16, 1, 1)])
+    extra.sum().backward()
+    expected = torch.zeros(16, 16, 3, 3)
+    expected[..., 1, 1] = last.detach().float().sum(dim=0).flatten()  # the other taps see padding
+    torch.testing.assert_close(neck.fpn_convs[1].conv.weight.grad, expected)
 
 
 @KERNELS

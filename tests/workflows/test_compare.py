@@ -1,19 +1,23 @@
 import csv
 import json
 import shutil
+from functools import partial
 
 import pytest
 import torch
-from helpers import TINY, build, command, tiny_fit, weights
+from helpers import TINY, build, command, random_model_file, tiny_fit, weights
 from label_files import small_set, write_coco
 from lxml import etree
+from stock_head import assert_finds_what_its_head_does
 
 from mmrtad import Detector
 from mmrtad.errors import InputError
 from mmrtad.labels.reading import read_labels
 from mmrtad.metrics.matching import Detections
 from mmrtad.pruning.hook import trace_detector
+from mmrtad.workflows import measuring
 from mmrtad.workflows.catalogue import find_config
+from mmrtad.workflows.evaluate import evaluate
 
 TABLE_3 = {
     "rtmdet-s": (8.88, 14.81),
@@ -49,7 +53,35 @@ def test_baselines_train_a_step_and_predict(tmp_path, name):
     shutil.rmtree(tmp_path / "out")  # up to a gigabyte
 
 
-def test_seeds_sweep_and_a_finished_run_in_one_table(fitted, drawn, tmp_path):
+@pytest.mark.parametrize("name", ["tood-r101", "vfnet-r101"])
+def test_wide_baselines_find_what_their_heads_do(tmp_path, name):
+    config = tmp_path / "config.py"
+    shallow = "dict(backbone=dict(depth=18), neck=dict(in_channels=[64, 128, 256, 512]))"
+    config.write_text(f"_base_ = {str(find_config(name))!r}\nmodel = {shallow}")
+    model = random_model_file(tmp_path / "model.pth", config)
+    assert_finds_what_its_head_does(model, model, "torch")
+
+
+def test_yolox_has_the_same_ap_in_validation_and_eval(drawn, tmp_path):
+    config = tmp_path / "config.py"
+    narrow = dict(
+        backbone=dict(widen_factor=0.125),
+        neck=dict(in_channels=[32, 64, 128], out_channels=32),
+        bbox_head=dict(in_channels=32, feat_channels=32),
+    )
+    config.write_text(f"_base_ = {str(find_config('yolox-s'))!r}\nmodel = {narrow}")
+    (validated,) = tiny_fit(drawn, tmp_path / "out", model=str(config), epochs=20, batch=4)[
+        "phases"
+    ]
+    scored = evaluate(tmp_path / "out/model.pth", drawn)
+    assert validated["ar100"] > 1
+    for key in ("ap", "ar100", "threshold"):
+        assert scored[key] == pytest.approx(validated[key], rel=0.01)
+
+
+def test_seeds_sweep_and_a_finished_run_in_one_table(fitted, drawn, tmp_path, monkeypatch):
+    # The table's figures are held to validation's, which are in fp32.
+    monkeypatch.setattr(measuring, "Placement", partial(measuring.Placement, precision="fp32"))
     out, reused = tmp_path / "out", shutil.copytree(fitted, tmp_path / "=a|b")
     schedule = [
         "--epochs=1",
@@ -78,8 +110,8 @@ def test_seeds_sweep_and_a_finished_run_in_one_table(fitted, drawn, tmp_path):
     assert control["epochs"] == swept["epochs"] == "4" and plain["seeds"] == "2"
     assert float(swept["gmacs"]) < float(control["gmacs"]) == float(plain["gmacs"])
     final = json.loads((fitted / "metrics.json").read_text())["phases"][-1]
-    for key, slack in dict(ap=2, ar10=4, params=0, gmacs=1e-9).items():  # nine pictures, maybe bf16
-        assert float(pruned[key]) == pytest.approx(final[key], abs=slack)
+    for key in ("ap", "ar10", "params", "gmacs"):
+        assert float(pruned[key]) == pytest.approx(final[key], rel=0.01)
     first, second = (weights(out / f"rtad_demo/seed{seed}/model.pth") for seed in (0, 1))
     assert not all(map(torch.equal, first.values(), second.values()))
     assert r"| =a\|b |" in (out / "comparison.md").read_text(encoding="utf-8")

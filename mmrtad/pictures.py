@@ -6,11 +6,15 @@ import os
 import re
 import struct
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
+
+from mmrtad.errors import InputError
 
 MAX_PIXELS = 150_000_000
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp")
@@ -142,6 +146,14 @@ def why_unreadable(error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return _TOO_LARGE
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+@contextmanager
+def refusing_unreadable(path: str) -> Iterator[None]:
+    try:
+        yield
+    except READ_ERRORS as error:
+        raise InputError(f"{path} cannot be read: {why_unreadable(error)}.") from error
 
 
 def inspect_picture(path: str) -> Header | str:

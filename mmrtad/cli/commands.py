@@ -9,6 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
+from mmrtad.collector import collector_paused
 from mmrtad.errors import some
 from mmrtad.workflows.catalogue import find_config, shipped_configs
 from mmrtad.workflows.options import DetectOptions, FitOptions
@@ -18,16 +19,20 @@ Options = TypeVar("Options", FitOptions, DetectOptions)
 
 
 @cache
+@collector_paused()
 def _load_stack() -> None:
     """Its objects live to the end, and each of MMEngine's collections would walk them all."""
     from mmrtad.workflows.opening import load_stack
 
-    gc.disable()
-    try:
-        load_stack()
-    finally:
-        gc.freeze()
-        gc.enable()
+    load_stack()
+    gc.freeze()
+
+
+def _load_stack_for(model: Path) -> None:
+    from mmrtad.workflows.opening import is_exported
+
+    if model.is_file() and not is_exported(model):
+        _load_stack()
 
 
 def _options(kind: type[Options], args: Namespace) -> Options:
@@ -121,6 +126,7 @@ def run_eval(args: Namespace) -> None:
 
     if int(os.getenv("RANK", "0")):  # under torchrun, one rank is enough
         return
+    _load_stack_for(args.model)
     where = Placement(args.backend, args.device, args.precision)
     result = evaluate(
         args.model,
@@ -165,6 +171,7 @@ def run_detect(args: Namespace) -> None:
     from mmrtad.labels.summary import table
     from mmrtad.workflows.detect import detect
 
+    _load_stack_for(args.model)
     outcome = detect(_options(DetectOptions, args))
     if outcome is None:
         return

@@ -5,18 +5,29 @@ from mmdet.registry import TRANSFORMS
 from PIL import Image
 
 from mmrtad.geometry.letterbox import Letterbox
+from mmrtad.pictures import read_scaled, refusing_unreadable
 
 
 @TRANSFORMS.register_module()
 class LetterboxResize(BaseTransform):
-    """For test pipelines: boxes loaded after it stay in the original picture's pixels."""
+    """For test pipelines: boxes loaded after it stay in the original picture's pixels.
+
+    With no loading step before it, it reads the file as `eval` does, at reduced size.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
 
     def transform(self, results: dict) -> dict:
-        picture = Image.fromarray(results["img"])
-        letterbox = Letterbox(picture.size, self.size)
+        if "img" in results:
+            picture = Image.fromarray(results["img"])
+            original = picture.size
+        else:
+            with refusing_unreadable(results["img_path"]):
+                rgb, original, _ = read_scaled(results["img_path"], self.size)
+            picture = Image.merge("RGB", rgb.split()[::-1])  # mmdet's pictures are BGR
+            results["ori_shape"] = original[::-1]
+        letterbox = Letterbox(original, self.size)
         results["img"] = letterbox.apply(picture)
         results["img_shape"] = letterbox.scaled[::-1]
         results["scale_factor"] = tuple(letterbox.factors[:2].tolist())

@@ -1,6 +1,8 @@
 """Running a model file's network in PyTorch, on any device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from threading import Lock
 
 import numpy as np
@@ -9,6 +11,7 @@ from torch import Tensor
 
 from mmrtad.compat.devices import has_native_bf16, reuse_freed_memory
 from mmrtad.export.network import PixelNetwork
+from mmrtad.inference.backends import Backend
 from mmrtad.models.depthwise import LargeDepthwiseConv
 
 _GPU_BATCH_PIXELS = 32 * 640 * 640
@@ -22,7 +25,7 @@ class _Request:
     answer: tuple[np.ndarray, np.ndarray] | None = None
 
 
-class TorchBackend:
+class TorchBackend(Backend):
     """Pictures that arrive while the device is busy go through it together, by shape.
 
     Args:
@@ -57,13 +60,24 @@ class TorchBackend:
                     r for r in self._waiting if r is not own and r.pixels.shape == pixels.shape
                 ]
                 batch = [own, *alike[: room - 1]]
-                stacked = torch.from_numpy(np.stack([request.pixels for request in batch]))
-                boxes, scores = (output.cpu().numpy() for output in self.forward(stacked))
-                for row, request in enumerate(batch):
-                    request.answer = boxes[row], scores[row]
+                answers = self._answer([request.pixels for request in batch])
+                for request, answer in zip(batch, answers, strict=True):
+                    request.answer = answer
                     self._waiting.remove(request)
         assert own.answer is not None
         return own.answer
+
+    def together(self, pictures: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """On a CPU the caller's groups are the batches, so rounding does not follow timing."""
+        if self.streams > 1:
+            return super().together(pictures)
+        with self._busy:
+            return [a for _, alike in groupby(pictures, np.shape) for a in self._answer([*alike])]
+
+    def _answer(self, alike: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+        outputs = self.forward(torch.from_numpy(np.stack(alike)))
+        boxes, scores = (output.cpu().numpy() for output in outputs)
+        return list(zip(boxes, scores, strict=True))
 
     def release(self) -> None:
         self._graphs.clear()

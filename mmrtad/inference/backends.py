@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from queue import LifoQueue
@@ -32,6 +32,10 @@ class Backend(Protocol):
         Args:
             alone: No other picture is coming, so this one should get the whole device.
         """
+
+    def together(self, pictures: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For a back end that gains from it, pictures of one shape should be neighbours."""
+        return [self(pixels, False) for pixels in pictures]
 
     def release(self) -> None:
         """Free what was prepared for the shapes seen so far."""
@@ -69,7 +73,7 @@ def import_onnxruntime() -> ModuleType:
     return onnxruntime
 
 
-class OpenVinoBackend:
+class OpenVinoBackend(Backend):
     """From an ONNX graph, or from the two parts of OpenVINO's own format.
 
     A network compiled for one shape is up to a quarter faster, but takes time and memory.
@@ -138,7 +142,7 @@ class OpenVinoBackend:
         return boxes[0], scores[0]
 
 
-class OnnxRuntimeBackend:
+class OnnxRuntimeBackend(Backend):
     name = "onnxruntime"
 
     def __init__(self, graph: bytes) -> None:

@@ -1,7 +1,7 @@
 """From pictures to detections: the letterbox, a back end, and NMS."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,7 +13,7 @@ from mmrtad.geometry.letterbox import Letterbox
 from mmrtad.geometry.overlap import suppress
 from mmrtad.inference.backends import Backend
 from mmrtad.inference.card import ModelCard
-from mmrtad.pictures import READ_ERRORS, read_scaled, why_unreadable
+from mmrtad.pictures import read_scaled, refusing_unreadable
 
 # COCO's usual caps. They give way for confident detections, so that a flock is counted whole.
 _CANDIDATES, _DETECTIONS = 1000, 100
@@ -54,13 +54,17 @@ class Predictor:
         return letterbox.apply(picture), letterbox, taken
 
     def read_or_refuse(self, path: str) -> tuple[np.ndarray, Letterbox]:
-        try:
+        with refusing_unreadable(path):
             return self.read(path)[:2]
-        except READ_ERRORS as error:
-            raise InputError(f"{path} cannot be read: {why_unreadable(error)}.") from error
 
     def __call__(self, pixels: np.ndarray, letterbox: Letterbox, alone: bool = False) -> Found:
-        boxes, scores = self.backend(pixels, alone)
+        return self._select(*self.backend(pixels, alone), letterbox)
+
+    def together(self, views: Sequence[tuple[np.ndarray, Letterbox]]) -> list[Found]:
+        answers = self.backend.together([pixels for pixels, _ in views])
+        return [self._select(*a, box) for a, (_, box) in zip(answers, views, strict=True)]
+
+    def _select(self, boxes: np.ndarray, scores: np.ndarray, letterbox: Letterbox) -> Found:
         if scores.shape[1] != len(self.card.classes) or np.isnan(scores.sum()):
             raise InputError("The model is damaged: it does not give a score for each class.")
         flat = scores.ravel()

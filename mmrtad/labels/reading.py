@@ -1,11 +1,11 @@
 """Recognises a labelled set's format from its path, and reads it."""
 
-import gc
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from mmrtad.collector import collector_paused
 from mmrtad.errors import InputError
 from mmrtad.files import walk_files
 from mmrtad.labels import coco, megadetector, voc, yolo
@@ -19,23 +19,16 @@ _FORMATS = "COCO, YOLO, Pascal VOC or MegaDetector"
 _in_use: WeakValueDictionary[tuple[str, str | None], LabelSet] = WeakValueDictionary()
 
 
+@collector_paused()
 def read_labels(path: str | Path, species: str | Path | None = None) -> LabelSet:
     """Read and check a folder or a label file. `species` goes with MegaDetector results."""
     source, table = Path(os.path.abspath(path)), Path(species) if species else None
     if not source.exists():
         raise InputError(f"{source} does not exist.")
-    was_collecting = gc.isenabled()
-    gc.disable()  # it would sweep the millions of new objects again and again, to find nothing
-    try:
-        draft = _read_folder(source, table) if source.is_dir() else _read_file(source, table)
-        if table and draft.format != megadetector.FORMAT:
-            raise InputError(
-                f"{table} is for MegaDetector results, but {source} is {draft.format}."
-            )
-        return check_draft(draft)
-    finally:
-        if was_collecting:
-            gc.enable()
+    draft = _read_folder(source, table) if source.is_dir() else _read_file(source, table)
+    if table and draft.format != megadetector.FORMAT:
+        raise InputError(f"{table} is for MegaDetector results, but {source} is {draft.format}.")
+    return check_draft(draft)
 
 
 def shared_labels(path: str | Path, species: str | Path | None = None) -> LabelSet:

@@ -5,7 +5,8 @@ from mmdet.structures import SampleList
 from mmdet.utils import InstanceList
 from mmengine.structures import InstanceData
 from torch import Tensor
-from torchvision.ops import batched_nms
+
+from mmrtad.geometry.overlap import suppress
 
 _DEFAULTS = {"nms_pre": 1000, "score_thr": 0.0, "max_per_img": 100}
 
@@ -35,6 +36,6 @@ def _suppress(
     boxes = torch.minimum(boxes.clamp(min=0), boxes.new_tensor([width, height] * 2))
     usable = (scores > settings["score_thr"]) & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
     boxes, scores, labels = boxes[usable], scores[usable], labels[usable]
-    kept = batched_nms(boxes, scores, labels, settings["nms"]["iou_threshold"])
-    kept = kept[: settings["max_per_img"]]
+    on_host = boxes.detach().cpu().numpy(), labels.cpu().numpy()
+    kept = suppress(*on_host, settings["nms"]["iou_threshold"], settings["max_per_img"]).tolist()
     return InstanceData(bboxes=boxes[kept], scores=scores[kept], labels=labels[kept])

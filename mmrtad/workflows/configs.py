@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,14 @@ def set_size(cfg: Config, size: int) -> None:
                 part[key] = part[key] * size // old
             elif part[key] is not None:
                 part[key] = tuple(side * size // old for side in part[key])
+
+
+def validate_at_reduced_size(cfg: Config) -> None:
+    """The test pipeline keeps its loading step, which mmdet's inference functions look for."""
+    loading, *rest = cfg.val_dataloader.dataset.pipeline
+    if loading == {"type": "LoadImageFromFile"} and rest[0].type == "LetterboxResize":
+        cfg.val_dataloader = deepcopy(cfg.val_dataloader)
+        cfg.val_dataloader.dataset.pipeline = rest
 
 
 def largest_batch(cfg: Config, size: int, device: torch.device) -> int:

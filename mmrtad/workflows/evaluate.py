@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+
+import numpy as np
 
 from mmrtad.corruptions import CORRUPTIONS, corrupt_in_place
 from mmrtad.errors import InputError
+from mmrtad.geometry.letterbox import Letterbox
 from mmrtad.inference.backends import Backend
 from mmrtad.inference.card import ModelCard
 from mmrtad.inference.predictor import Predictor
@@ -17,6 +21,8 @@ from mmrtad.metrics.matching import Detections
 from mmrtad.workflows.opening import Placement, is_exported, open_model
 
 _SCORE_FLOOR = 0.001  # as in training's validation
+# Small pictures go through PyTorch in groups, or its time for each call outweighs their own.
+_GROUP_PIXELS, _MAX_GROUP = 2 * 640 * 640, 16
 
 
 def scored_split(labels: LabelSet) -> str:
@@ -33,15 +39,19 @@ def score(
     refuse_other_classes(card.classes, classes)
     predictor = Predictor(backend, card, _SCORE_FLOOR)
 
-    def look(picture: Picture) -> tuple:
+    def view(picture: Picture) -> tuple[np.ndarray, Letterbox]:
         pixels, letterbox = predictor.read_or_refuse(picture.path)
         if corruption is not None:  # seeded by the file's content, wherever it lies
             seed = int.from_bytes(picture.fingerprint, "big")
             corrupt_in_place(pixels, letterbox.scaled, corruption, seed)
-        found = predictor(pixels, letterbox)
-        return found.boxes, found.scores, found.labels
+        return pixels, letterbox
 
-    found = Detections.join(list(predictor.map(look, pictures)))
+    by_shape = sorted(pictures, key=lambda p: Letterbox((p.width, p.height), card.size).padded)
+    step = min(_MAX_GROUP, max(1, _GROUP_PIXELS // card.size**2))
+    groups = (by_shape[start : start + step] for start in range(0, len(by_shape), step))
+    answers = predictor.map(lambda group: predictor.together([*map(view, group)]), groups)
+    own = dict(zip(by_shape, chain.from_iterable(answers), strict=True))
+    found = Detections.join([(own[p].boxes, own[p].scores, own[p].labels) for p in pictures])
     return evaluate_by_name(pictures, found, card.classes, classes)
 
 

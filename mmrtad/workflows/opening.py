@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from mmrtad.collector import collector_paused
 from mmrtad.errors import InputError
 from mmrtad.inference.backends import (
     Backend,
@@ -30,6 +31,7 @@ class Placement:
     precision: str = "auto"
 
 
+@collector_paused()
 def load_stack() -> None:
     """Import mmdet, and so the plugin, without the deprecation notices of their libraries."""
     with warnings.catch_warnings():

@@ -26,6 +26,7 @@ from mmrtad.workflows.configs import (
     set_data,
     set_loaders,
     set_size,
+    validate_at_reduced_size,
 )
 from mmrtad.workflows.options import FitOptions
 
@@ -66,6 +67,7 @@ def plan_phases(
 
     set_data(cfg, options.data, options.species)
     set_size(cfg, size)
+    validate_at_reduced_size(cfg)
     _set_weights(cfg, options.weights)
     if cfg.get("kmeans_anchors"):
         _set_anchors(cfg, options, labels)

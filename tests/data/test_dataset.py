@@ -1,14 +1,18 @@
 import json
+import shutil
 
+import numpy as np
 import pytest
 import torch
 from helpers import make_runner, tiny_config
 from label_files import Shot, edit_json, small_set, write_coco
+from mmcv.transforms import LoadImageFromFile
 from mmdet.registry import DATASETS
 from PIL import Image
 
 from mmrtad.data.cache import CachedLabelDataset, collate_tiles
 from mmrtad.data.dataset import LabelDataset
+from mmrtad.data.transforms import LetterboxResize
 from mmrtad.errors import InputError
 from mmrtad.workflows.evaluate import evaluate
 
@@ -92,3 +96,28 @@ def test_training_and_validation_see_a_rotated_picture_alike(tmp_path, suffix):
         height, width = upright.shape[1:]
         assert (width, height) == shots[index].size
         assert (seen[:, :height, :width].float() - upright).abs().max() < 4
+
+
+def test_letterbox_reads_a_turned_picture_as_mmdets_loader_does(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    coarse = Image.fromarray(np.random.randint(256, size=(3, 4, 3), dtype="u1"))
+    coarse.resize((1000, 750)).save(path := str(tmp_path / "a.jpg"), exif=exif, quality=95)
+    own = LetterboxResize(96)({"img_path": path})
+    stock = LetterboxResize(96)(LoadImageFromFile()({"img_path": path}))
+    np.testing.assert_allclose(own.pop("img"), stock.pop("img").astype(float), atol=12)
+    assert own == stock and own["ori_shape"] == (1000, 750)
+
+
+def test_eval_in_groups_scores_as_one_picture_at_a_time(fitted, drawn, tmp_path, monkeypatch):
+    data = shutil.copytree(drawn, tmp_path / "data")
+    content = json.loads((data / "val.json").read_text())
+    for image in content["images"][::2]:
+        path = data / "val" / image["file_name"]
+        image["height"] = 150
+        Image.open(path).crop((0, 0, image["width"], 150)).save(path)
+    (data / "val.json").write_text(json.dumps(content))
+    grouped = evaluate(fitted / "model.pth", data, size=128)
+    monkeypatch.setattr("mmrtad.workflows.evaluate._MAX_GROUP", 1)
+    alone = evaluate(fitted / "model.pth", data, size=128)
+    assert grouped["ap"] == pytest.approx(alone["ap"], abs=0.05) and alone["ap"] > 1

@@ -1,5 +1,6 @@
 """Tiny networks, runs and commands for the tests."""
 
+import re
 import socket
 import subprocess
 import sys
@@ -145,3 +146,8 @@ def two_ranks():
     """Python's arguments for torchrun on loopback."""
     address = ["--master_addr=127.0.0.1", f"--master_port={free_port()}"]
     return ["-m", "torch.distributed.run", "--nproc_per_node=2", *address]
+
+
+def block(page, language, holding=""):
+    text = (REPOSITORY / page).read_text(encoding="utf-8")
+    return next(b for b in re.findall(f"```{language}\n(.*?)```", text, re.DOTALL) if holding in b)

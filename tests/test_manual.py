@@ -6,14 +6,9 @@ import shutil
 
 import pytest
 import torch
-from helpers import REPOSITORY, TINY, python, run, tiny_fit, weights
+from helpers import REPOSITORY, TINY, block, python, run, tiny_fit, weights
 
 from mmrtad.workflows.catalogue import find_config
-
-
-def block(page, language, holding=""):
-    text = (REPOSITORY / "docs" / page).read_text(encoding="utf-8")
-    return next(b for b in re.findall(f"```{language}\n(.*?)```", text, re.DOTALL) if holding in b)
 
 
 @pytest.fixture
@@ -25,21 +20,24 @@ def after_demo(installed, drawn, fitted, tmp_path):
 
 
 def test_checking_data(after_demo, tmp_path):
-    shell = block("data.md", "bash").replace("PATH", "demo/generated_pictures")
+    shell = block("docs/data.md", "bash").replace("PATH", "demo/generated_pictures")
     assert '"images": 41' in run("bash", "-ec", shell, **after_demo).stdout
     assert (tmp_path / "sheet.jpg").stat().st_size > 0
 
 
 def test_export_and_detection(after_demo, tmp_path):
     shutil.copy(REPOSITORY / "tests/released/model-v1.pth", tmp_path / "demo/model.pth")
-    run("bash", "-ec", block("detection.md", "bash"), **after_demo)
+    run("bash", "-ec", block("docs/detection.md", "bash"), **after_demo)
     assert len(json.loads((tmp_path / "results.json").read_text())["images"]) == 9
-    printed = python("-c", block("detection.md", "python"), **after_demo).stdout
+    printed = python("-c", block("docs/detection.md", "python"), **after_demo).stdout
     assert re.match("striped|spotted|plain", printed)
 
 
 def test_mmdets_inference_functions(after_demo):
-    assert "bboxes" in python("-c", block("mmdet.md", "python", "mmdet.apis"), **after_demo).stdout
+    assert (
+        "bboxes"
+        in python("-c", block("docs/mmdet.md", "python", "mmdet.apis"), **after_demo).stdout
+    )
 
 
 @pytest.fixture
@@ -58,18 +56,18 @@ def train_with(drawn, fitted, tmp_path, monkeypatch):
 
 
 def test_wildlife_additions_in_rtad(train_with):
-    state = train_with(block("models.md", "python"), "rtad")
+    state = train_with(block("docs/models.md", "python"), "rtad")
     assert {name.split(".")[1] for name in state if name.startswith("neck.")} == {"0", "1", "2"}
 
 
 def test_pruning_hook(train_with):
-    pruned = train_with(block("pruning.md", "python"), epochs=4, batch=2)
+    pruned = train_with(block("docs/pruning.md", "python"), epochs=4, batch=2)
     full = weights("big/model.pth")
     assert sum(map(torch.numel, pruned.values())) < sum(map(torch.numel, full.values()))
 
 
 def test_distillation_hook(train_with, tmp_path):
-    taught = train_with(block("training.md", "python"))
+    taught = train_with(block("docs/training.md", "python"))
     shutil.rmtree(tmp_path / "out")
     alone = train_with("")
     assert any(not torch.equal(taught[name], alone[name]) for name in alone)

@@ -85,8 +85,12 @@ def test_comparing(follow, tmp_path):
 
 def test_the_papers_tables_on_the_ap10k_sample(follow, real_data, tmp_path):
     labels = shutil.copytree(real_data / "samples/ap10k", tmp_path / "data/ap-10k") / "annotations"
-    for part in ("train", "val", "test"):
-        shutil.copy(labels / "test_ap10k.json", labels / f"ap10k-{part}-split1.json")
+    sample = json.loads((labels / "test_ap10k.json").read_text())
+    for part, rows in dict(train=slice(2), val=slice(1), test=slice(1, 2)).items():
+        ids = [image["id"] for image in sample["images"][rows]]
+        boxes = [box for box in sample["annotations"] if box["image_id"] in ids]
+        own = sample | {"images": sample["images"][rows], "annotations": boxes}
+        (labels / f"ap10k-{part}-split1.json").write_text(json.dumps(own))
     follow("docs/compare.md", "ap-10k")
     rows = table(tmp_path / "runs/paper/comparison.csv")
     assert len(rows) == 11

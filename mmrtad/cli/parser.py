@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from mmrtad import __version__
+from mmrtad.geometry.sizes import SIZES, is_size
 from mmrtad.workflows.catalogue import DEFAULT_MODEL, MODELS
 from mmrtad.workflows.options import BACKENDS, PRECISIONS
-
-_MAX_SIZE = 4096
 
 
 class _Parser(ArgumentParser):
@@ -35,9 +34,7 @@ _SEED = _number(int, lambda n: 0 <= n < 2**31, "a whole number from 0 to 2147483
 _SHARE = _number(float, lambda x: 0 < x <= 1, "a share above 0 and up to 1, such as 0.9")
 _FACTOR = _number(float, lambda x: 1 < x <= 100, "a factor above 1, such as 1.5")
 _SCORE = _number(float, lambda x: 0 <= x <= 1, "a score from 0 to 1, such as 0.3")
-_SIZE = _number(
-    int, lambda n: 64 <= n <= _MAX_SIZE and n % 32 == 0, f"a multiple of 32 from 64 to {_MAX_SIZE}"
-)
+_SIZE = _number(int, is_size, SIZES)
 
 
 def build_parser() -> ArgumentParser:

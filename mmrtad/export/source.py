@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mmrtad.errors import InputError
 from mmrtad.export.network import FoldedNetwork, PixelNetwork
-from mmrtad.geometry.letterbox import STRIDE
+from mmrtad.geometry.sizes import STRIDE
 from mmrtad.inference.card import ModelCard
 from mmrtad.models.model_file import load_detector
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from mmrtad.geometry.sizes import STRIDE
+
 PAD_VALUE = 114
-STRIDE = 32
-MAX_SIZE = 4096
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from mmrtad.errors import InputError
-from mmrtad.geometry.letterbox import MAX_SIZE, PAD_VALUE, STRIDE
+from mmrtad.geometry.letterbox import PAD_VALUE
+from mmrtad.geometry.sizes import STRIDE, is_size
 
 FORMAT_VERSION = 1
 CARD_KEY = "mmrtad"  # of the metadata in an exported file
@@ -21,13 +22,6 @@ _PREPROCESSING = {
     "pad": f"right and below, to multiples of {STRIDE}",
     "pad_value": PAD_VALUE,
 }
-
-
-def is_size(size: object) -> bool:
-    return isinstance(size, int) and 2 * STRIDE <= size <= MAX_SIZE and size % STRIDE == 0
-
-
-SIZES = f"a multiple of {STRIDE} from {2 * STRIDE} to {MAX_SIZE}"
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mmrtad.collector import collector_paused
 from mmrtad.errors import InputError
+from mmrtad.geometry.sizes import SIZES, is_size
 from mmrtad.inference.backends import (
     Backend,
     OnnxRuntimeBackend,
@@ -15,7 +16,7 @@ from mmrtad.inference.backends import (
     import_onnxruntime,
     import_openvino,
 )
-from mmrtad.inference.card import SIZES, ModelCard, is_size
+from mmrtad.inference.card import ModelCard
 from mmrtad.workflows.options import BACKENDS, PRECISIONS
 
 _RUNS_ON = {".onnx": ("openvino", "onnxruntime"), ".xml": ("openvino",)}

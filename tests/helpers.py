@@ -19,6 +19,7 @@ from mmrtad.cli.main import main
 from mmrtad.compat.devices import select_device
 from mmrtad.models.boxes import BoxBatch
 from mmrtad.models.model_file import write_model_file
+from mmrtad.workflows.catalogue import find_config
 from mmrtad.workflows.configs import load_config, set_data, set_size
 from mmrtad.workflows.fit import fit
 from mmrtad.workflows.options import FitOptions
@@ -39,6 +40,12 @@ def model_config(name, num_classes=3):
     model.data_preprocessor.pop("batch_augments", None)
     model.bbox_head.num_classes = num_classes
     return model
+
+
+def derived_config(folder, base, **changes):
+    lines = [f"{key} = {value!r}\n" for key, value in changes.items()]
+    (folder / "config.py").write_text("".join([f"_base_ = {str(find_config(base))!r}\n", *lines]))
+    return str(folder / "config.py")
 
 
 def build(name=TINY, num_classes=3, **options):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mmrtad.export.folding import fold
+from mmrtad.export.traceable import make_traceable
 from mmrtad.models.decoding import decode
 
 
@@ -44,6 +45,7 @@ class FoldedNetwork(PixelNetwork):
 
     def __init__(self, detector: Any, preprocessing: dict) -> None:
         super().__init__(fold(deepcopy(detector)), preprocessing)
+        make_traceable(self.detector)
         modules = self.detector.backbone.modules()
         weight = next(module for module in modules if isinstance(module, nn.Conv2d)).weight
         # A Focus stem has stacked four pixels' colours.

@@ -44,7 +44,9 @@ def write_comparison(folder: Path, rows: list[dict], data_name: str, hardware: s
         )
         lines.append([*map(_escaped, cells)])
     sizes = " and ".join(dict.fromkeys(str(row["size"]) for row in rows))
-    setting = f"{data_name} at {sizes} px; {rows[0]['backend']} on {hardware}, batch 1"
+    usual = rows[0]["backend"]
+    others = "".join(f"; {r['model']} in {r['backend']}" for r in rows if r["backend"] != usual)
+    setting = f"{data_name} at {sizes} px; {usual} on {hardware}, batch 1{others}"
     markdown = "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{_escaped(setting)}.\n"
 
     table = StringIO()

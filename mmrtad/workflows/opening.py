@@ -38,6 +38,8 @@ def load_stack() -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import mmdet  # noqa: F401
+    # They give this one in every forward pass.
+    warnings.filterwarnings("ignore", r".*torch\.cuda\.amp", FutureWarning, r"mm(cv|det)\b")
 
 
 def is_exported(path: Path) -> bool:
@@ -111,12 +113,15 @@ def _open_model_file(path: Path, where: Placement) -> tuple[Backend, ModelCard]:
         name = runtime_for(".onnx")
         if device.type != "cpu" or not (find_spec(name) and find_spec("onnx")):
             name = "torch"
-    if name == "torch":
-        return TorchBackend(source.folded(), device, where.precision == "half"), source.card
+    if name != "torch":
+        from mmrtad.export.onnx_graph import to_onnx
+        from mmrtad.export.parity import check_parity
 
-    from mmrtad.export.onnx_graph import to_onnx
-    from mmrtad.export.parity import check_parity
-
-    graph = to_onnx(source.folded(), source.card)
-    check_parity(source.trained, start_runtime(name, graph, precision="fp32"))
-    return start_runtime(name, graph, precision=where.precision), source.card
+        graph = to_onnx(source.folded(), source.card)
+        try:
+            check_parity(source.trained, start_runtime(name, graph, precision="fp32"))
+            return start_runtime(name, graph, precision=where.precision), source.card
+        except InputError:
+            if wants_cpu:  # else the choice was ours, and PyTorch is the one that is right
+                raise
+    return TorchBackend(source.folded(), device, where.precision == "half"), source.card

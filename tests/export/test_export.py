@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from helpers import STOCK, TINY, command, random_model_file
+from helpers import STOCK, TINY, command, derived_config, random_model_file
 from PIL import Image
 from stock_head import assert_finds_what_its_head_does, patches
 
@@ -20,7 +20,7 @@ from mmrtad.workflows.export import export
 from mmrtad.workflows.opening import Placement, open_model
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-FAMILIES = [TINY, "rtad-fast", *STOCK, "wildlife-yolox", "yolov3-pruned"]
+FAMILIES = [TINY, "rtad-fast", *STOCK, "wildlife-yolox", "yolov3-pruned", "tood-r101", "vfnet-r101"]
 
 
 @pytest.fixture(scope="module", params=FAMILIES)
@@ -30,7 +30,15 @@ def family(request, tmp_path_factory):
     init_default_scope("mmdet")
     torch.manual_seed(0)
     folder = tmp_path_factory.mktemp("family")
-    export(random_model_file(folder / "model.pth", request.param), folder / "model.onnx")
+    name = request.param
+    if name.endswith("r101"):
+        small = dict(
+            backbone=dict(depth=18, base_channels=8),
+            neck=dict(in_channels=[8, 16, 32, 64], out_channels=64),
+            bbox_head=dict(in_channels=64, feat_channels=64),
+        )
+        name = derived_config(folder, name, model=small)
+    export(random_model_file(folder / "model.pth", name), folder / "model.onnx")
     return folder
 
 
@@ -124,6 +132,9 @@ def test_export_that_differs_from_pytorch_is_not_written(fitted, tmp_path, monke
     with pytest.raises(InputError, match="differ from PyTorch"):
         export(random_model_file(tmp_path / "model.pth"), tmp_path / "m.onnx")
     assert not (tmp_path / "m.onnx").exists()
+    assert mmrtad.Detector(tmp_path / "model.pth", device="cpu").backend == "torch"
+    with pytest.raises(InputError, match="differ from PyTorch"):
+        mmrtad.Detector(tmp_path / "model.pth", backend="openvino")
 
 
 def test_int8_is_measured_and_refused_if_it_loses_too_much(fitted, drawn, tmp_path, monkeypatch):

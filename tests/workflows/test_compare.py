@@ -5,10 +5,9 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import TINY, build, command, random_model_file, tiny_fit, weights
+from helpers import TINY, build, command, derived_config, tiny_fit, weights
 from label_files import small_set, write_coco
 from lxml import etree
-from stock_head import assert_finds_what_its_head_does
 
 from mmrtad import Detector
 from mmrtad.errors import InputError
@@ -42,9 +41,8 @@ def test_baselines_have_the_papers_counts(name):
 )
 def test_baselines_train_a_step_and_predict(tmp_path, name):
     data = write_coco(tmp_path / "data", small_set())
-    config, keep_all = tmp_path / "config.py", "dict(test_cfg=dict(score_thr=0))"
-    config.write_text(f"_base_ = {str(find_config(name))!r}\nmodel = {keep_all}")
-    tiny_fit(data, tmp_path / "out", model=str(config))
+    config = derived_config(tmp_path, name, model=dict(test_cfg=dict(score_thr=0)))
+    tiny_fit(data, tmp_path / "out", model=config)
     # The best score, not the AP: after one step the scores all but tie, and rounding orders them.
     detector = Detector(tmp_path / "out/model.pth", threshold=0, backend="torch")
     found = detector([picture.path for picture in read_labels(data).pictures("val")])
@@ -53,26 +51,14 @@ def test_baselines_train_a_step_and_predict(tmp_path, name):
     shutil.rmtree(tmp_path / "out")  # up to a gigabyte
 
 
-@pytest.mark.parametrize("name", ["tood-r101", "vfnet-r101"])
-def test_wide_baselines_find_what_their_heads_do(tmp_path, name):
-    config = tmp_path / "config.py"
-    shallow = "dict(backbone=dict(depth=18), neck=dict(in_channels=[64, 128, 256, 512]))"
-    config.write_text(f"_base_ = {str(find_config(name))!r}\nmodel = {shallow}")
-    model = random_model_file(tmp_path / "model.pth", config)
-    assert_finds_what_its_head_does(model, model, "torch")
-
-
 def test_yolox_has_the_same_ap_in_validation_and_eval(drawn, tmp_path):
-    config = tmp_path / "config.py"
     narrow = dict(
         backbone=dict(widen_factor=0.125),
         neck=dict(in_channels=[32, 64, 128], out_channels=32),
         bbox_head=dict(in_channels=32, feat_channels=32),
     )
-    config.write_text(f"_base_ = {str(find_config('yolox-s'))!r}\nmodel = {narrow}")
-    (validated,) = tiny_fit(drawn, tmp_path / "out", model=str(config), epochs=20, batch=4)[
-        "phases"
-    ]
+    config = derived_config(tmp_path, "yolox-s", model=narrow)
+    (validated,) = tiny_fit(drawn, tmp_path / "out", model=config, epochs=20, batch=4)["phases"]
     scored = evaluate(tmp_path / "out/model.pth", drawn)
     assert validated["ar100"] > 1
     for key in ("ap", "ar100", "threshold"):

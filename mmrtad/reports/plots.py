@@ -132,7 +132,7 @@ def channels(before: Mapping[str, int], after: Mapping[str, int]) -> Figure:
 @_as_svg
 def accuracy_against_latency(rows: Sequence[dict], setting: str) -> Figure:
     """A model and its pruned forms share a colour."""
-    figure = Figure(figsize=(7.5, 4))
+    figure = Figure(figsize=(8.5, 4))
     axes = figure.subplots()
     families = list(dict.fromkeys(row["model"].partition(",")[0] for row in rows))
     seen: Counter[int] = Counter()
@@ -145,7 +145,7 @@ def accuracy_against_latency(rows: Sequence[dict], setting: str) -> Figure:
             fmt=_MARKERS[(seen[family] + family // len(COLOURS)) % len(_MARKERS)],
             color=COLOURS[family % len(COLOURS)],
             markersize=8,
-            label=f"{row['model']} ({row['epochs']} epochs)",
+            label=f"{row['model']} ({row['start']}, {row['epochs']} epochs)",
         )
         seen[family] += 1
     axes.set(xlabel="Network latency, ms", ylabel="AP", xlim=(0, None), ylim=(0, None))

@@ -101,7 +101,7 @@ def test_seeds_sweep_and_a_finished_run_in_one_table(fitted, drawn, tmp_path, mo
     first, second = (weights(out / f"rtad_demo/seed{seed}/model.pth") for seed in (0, 1))
     assert not all(map(torch.equal, first.values(), second.values()))
     assert r"| =a\|b |" in (out / "comparison.md").read_text(encoding="utf-8")
-    assert "=a|b (25 epochs)" in etree.parse(out / "comparison.svg").getroot().itertext()
+    assert "=a|b (scratch, 25 epochs)" in etree.parse(out / "comparison.svg").getroot().itertext()
 
     trained = (out / "rtad_demo/seed0/train/model.pth").stat().st_mtime_ns
     command("compare", "--data", drawn, "--out", out, "--models", TINY, *schedule[:4])

@@ -31,7 +31,7 @@ def write_frames(source: Path, root: Path, count: int) -> None:
     for split, frames in (("train", count), ("val", 2)):
         (root / split).mkdir()
         for i in range(frames):
-            picture = originals[i % DISTINCT]
+            picture = originals[i % len(originals)]
             (root / split / f"{i}.jpg").symlink_to(root / f"{i % DISTINCT}.jpg")
             corners = picture.boxes / ([picture.width, picture.height] * 2)
             rows = zip(picture.labels, corners, strict=True)  # three corners, as a polygon

@@ -38,8 +38,8 @@ def load_stack() -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import mmdet  # noqa: F401
-    # They give this one in every forward pass.
-    warnings.filterwarnings("ignore", r".*torch\.cuda\.amp", FutureWarning, r"mm(cv|det)\b")
+    # These come later, from their layers, and a user can do nothing about them.
+    warnings.filterwarnings("ignore", r".*(torch\.cuda\.amp|MMCV v1)", module=r"mm(cv|det)\b")
 
 
 def is_exported(path: Path) -> bool:

@@ -32,7 +32,7 @@ def write_frames(source: Path, root: Path, count: int) -> None:
         (root / split).mkdir()
         for i in range(frames):
             picture = originals[i % len(originals)]
-            (root / split / f"{i}.jpg").symlink_to(root / f"{i % DISTINCT}.jpg")
+            (root / split / f"{i}.jpg").symlink_to(root / f"{i % len(originals)}.jpg")
             corners = picture.boxes / ([picture.width, picture.height] * 2)
             rows = zip(picture.labels, corners, strict=True)  # three corners, as a polygon
             text = "".join(f"{c} {a} {b} {x} {b} {x} {y}\n" for c, (a, b, x, y) in rows)

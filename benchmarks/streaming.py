@@ -80,7 +80,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="labelled photographs to enlarge")
     parser.add_argument("--model", default="rtad")
     parser.add_argument("--frames", type=int, default=160)
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=3, help="2 or more: the first is not timed")
     parser.add_argument("--size", type=int, default=256)
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--device", default="auto")

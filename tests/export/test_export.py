@@ -6,14 +6,16 @@ import onnxruntime
 import pytest
 import torch
 from helpers import STOCK, TINY, command, derived_config, random_model_file
+from mmdet.structures import DetDataSample
 from PIL import Image
-from stock_head import assert_finds_what_its_head_does, patches
 
 import mmrtad
 from mmrtad.errors import InputError
 from mmrtad.export.source import SourceModel
 from mmrtad.export.torch_backend import TorchBackend
+from mmrtad.geometry.letterbox import Letterbox
 from mmrtad.inference.predictor import Predictor
+from mmrtad.models.model_file import load_detector
 from mmrtad.workflows import export as exporting
 from mmrtad.workflows.evaluate import evaluate
 from mmrtad.workflows.export import export
@@ -21,6 +23,11 @@ from mmrtad.workflows.opening import Placement, open_model
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 FAMILIES = [TINY, "rtad-fast", *STOCK, "wildlife-yolox", "yolov3-pruned", "tood-r101", "vfnet-r101"]
+
+
+def patches(height, width):
+    coarse = np.random.randint(256, size=(6, 6, 3), dtype="u1")
+    return np.array(Image.fromarray(coarse).resize((width, height)))
 
 
 @pytest.fixture(scope="module", params=FAMILIES)
@@ -58,8 +65,26 @@ def test_bare_runtime_takes_any_batch_and_shape(family):
         np.testing.assert_allclose(scores.max(-1), expected[1].amax(-1), atol=2e-3)
 
 
+@torch.no_grad()
 def test_best_detections_are_those_of_the_mmdet_head(family):
-    assert_finds_what_its_head_does(family / "model.pth", family / "model.onnx")
+    """In validation and in `detect`."""
+    picture = patches(96, 128)
+    detector, _ = load_detector(family / "model.pth")
+    shape = {"ori_shape": (96, 128), "img_shape": (96, 128), "scale_factor": (1.0, 1.0)}
+    bgr = torch.from_numpy(picture).flip(2).permute(2, 0, 1)
+    batch = {"inputs": [bgr], "data_samples": [DetDataSample(metainfo=shape)]}
+    inputs, samples = map(detector.data_preprocessor(batch).get, batch)
+    (stock,) = detector.bbox_head.predict(detector.extract_feat(inputs), samples)
+    stock.bboxes = torch.minimum(stock.bboxes.clamp(min=0), torch.tensor([128, 96] * 2))
+    stock = stock[(stock.bboxes[:, 2:] > stock.bboxes[:, :2]).all(dim=1)]  # within the picture
+
+    validated = detector.test_step(batch)[0].pred_instances
+    engine, card = open_model(family / "model.onnx", Placement(precision="fp32"), size=128)
+    found = Predictor(engine, card, 0.001)(picture, Letterbox((128, 96), 128))
+    for boxes, scores in ((validated.bboxes, validated.scores), (found.boxes, found.scores)):
+        assert len(scores) >= 3
+        np.testing.assert_allclose(scores[:3], stock.scores[:3], atol=1e-3)
+        np.testing.assert_allclose(boxes[0], stock.bboxes[0], atol=0.5)
 
 
 @pytest.mark.parametrize("phase", ["train", "finetune"], ids=["unpruned", "pruned"])

@@ -11,8 +11,8 @@ import mmcv
 import mmdet.apis
 import torch
 
-from mmrtad.cli.main import main
-from mmrtad.workflows.drawing import draw_data_set
+from mmrtad.commands.main import main
+from mmrtad.utils.toy_data import draw_data_set
 
 with tempfile.TemporaryDirectory() as scratch:
     data, out = Path(scratch, "data"), Path(scratch, "out")

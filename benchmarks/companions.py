@@ -7,16 +7,16 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from mmrtad.workflows.opening import load_stack
+from mmrtad.compat.stack import load_stack
 
 load_stack()
 
+from mmrtad import evaluate  # noqa: E402
 from mmrtad.labels.reading import shared_labels  # noqa: E402
-from mmrtad.workflows.catalogue import find_config  # noqa: E402
-from mmrtad.workflows.evaluate import evaluate  # noqa: E402
-from mmrtad.workflows.fit import fit  # noqa: E402
-from mmrtad.workflows.measuring import measure  # noqa: E402
-from mmrtad.workflows.options import FitOptions  # noqa: E402
+from mmrtad.training.fit import fit  # noqa: E402
+from mmrtad.training.measuring import measure  # noqa: E402
+from mmrtad.training.model_zoo import find_config  # noqa: E402
+from mmrtad.training.options import FitOptions  # noqa: E402
 
 
 def yolox_variants(width: float) -> dict[str, tuple[str, dict]]:
@@ -71,13 +71,17 @@ def main() -> None:
         config = args.out / f"{name}.py"
         config.write_text(f"_base_ = {str(find_config(base))!r}\nmodel = {model}\n")
         init = args.out / "yolov3/model.pth" if name == "transfer" else None
-        fit(FitOptions(args.data, args.out / name, model=str(config), init=init, **schedule))
+        fit(
+            FitOptions(
+                data=args.data, out=args.out / name, model=str(config), init=init, **schedule
+            )
+        )
     files = [args.out / name / "model.pth" for name in variants]
     rows = measure(files, shared_labels(args.data), None, args.device)
     for name, file, row in zip(variants, files, rows, strict=True):
         figures = {k: row[k] for k in ("ap", "ap50", "ap50_voc", "params", "gmacs", "network_ms")}
         if args.family == "yolox":
-            corrupted = evaluate(file, args.data, corrupted=True)["corrupted"]
+            corrupted = evaluate(file, data=args.data, corrupted=True).figures["corrupted"]
             figures |= {kind: scores["ap"] for kind, scores in corrupted.items()}
         print(f"{name:16}", *(f"{key}={value:.2f}" for key, value in figures.items()), flush=True)
 

@@ -42,30 +42,27 @@ def contender(name: str, size: int):
         return lambda folder: list(yolo.predict(folder, imgsz=shape, stream=True, verbose=False))
     import mmrtad
 
-    backend, precision = [*rest, "auto", "auto"][:2]
+    where = dict(zip(("backend", "precision"), rest, strict=False))
     if kind == "detector":  # one call for each picture
-        detector = mmrtad.Detector(model, size=size, backend=backend, precision=precision)
+        detector = mmrtad.Detector(model, size=size, **where)
         return lambda folder: [detector(path) for path in folder.iterdir()]
     if kind == "detect":
-        from functools import cache
+        from mmrtad.inference.job import run
+        from mmrtad.inference.options import RuntimeOptions
 
-        from mmrtad.workflows import detect
-        from mmrtad.workflows.options import DetectOptions
-
-        detect.open_model = cache(detect.open_model)  # loaded once, as for the others
-        return lambda folder: detect.detect(
-            DetectOptions(
-                Path(model),
-                [folder],
-                folder.parent / f"{os.getpid()}{folder.name}.json",
-                size=size,
-                backend=backend,
-                precision=precision,
-            )
+        loaded = run.load_model(Path(model), RuntimeOptions(size=size, **where))
+        run.load_model = lambda *_: loaded  # once, as for the others
+        where["size"] = size
+        return lambda folder: mmrtad.detect(
+            model,
+            folder,
+            out=folder.parent / f"{os.getpid()}{folder.name}.json",
+            size=size,
+            **where,
         )
     from mmdet.apis import DetInferencer
 
-    from mmrtad.workflows.configs import load_config, set_size
+    from mmrtad.training.configs import load_config, set_size
 
     set_size(cfg := load_config(Path(model, "train/config.py")), size)
     inferencer = DetInferencer(cfg.to_dict(), f"{model}/model.pth", show_progress=False)

@@ -13,17 +13,17 @@ from pathlib import Path
 
 import numpy as np
 
-from mmrtad.inference.backends import openvino_core
-from mmrtad.workflows.opening import load_stack
+from mmrtad.compat.runtimes import openvino_core
+from mmrtad.compat.stack import load_stack
 
 load_stack()
 
 import torch  # noqa: E402
 
-from mmrtad.export.source import SourceModel  # noqa: E402
-from mmrtad.export.torch_backend import TorchBackend  # noqa: E402
-from mmrtad.workflows.export import export  # noqa: E402
-from mmrtad.workflows.timing import time_in_turn  # noqa: E402
+from mmrtad import export  # noqa: E402
+from mmrtad.deploy.source import SourceModel  # noqa: E402
+from mmrtad.inference.backends.pytorch import TorchBackend  # noqa: E402
+from mmrtad.training.timing import time_in_turn  # noqa: E402
 
 
 def cpu_calls(path: Path, size: int, number_type: str) -> dict:
@@ -31,7 +31,7 @@ def cpu_calls(path: Path, size: int, number_type: str) -> dict:
     with tempfile.TemporaryDirectory() as folder:
         graph = path if path.suffix == ".onnx" else Path(folder, "model.onnx")
         if graph != path:
-            export(path, graph, size=64)
+            export(path, out=graph, size=64)
         model = core.read_model(graph.read_bytes(), b"")
     pixels = np.random.randint(256, size=(1, size, size, 3), dtype=np.uint8)
     if model.input().any_name != "pixels":

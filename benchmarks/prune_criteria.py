@@ -17,7 +17,7 @@ from mmengine import Config
 
 from mmrtad.pruning.groups import Cost, spans
 from mmrtad.pruning.hook import GroupFisherPruningHook
-from mmrtad.workflows.running import build_runner, quietly, start
+from mmrtad.training.runner import build_runner, quietly, start
 
 
 @HOOKS.register_module()

@@ -13,9 +13,9 @@ from pathlib import Path
 from PIL import Image
 
 from mmrtad.labels.reading import read_labels
-from mmrtad.workflows.options import FitOptions
-from mmrtad.workflows.phases import plan_phases
-from mmrtad.workflows.running import build_runner, quietly, start
+from mmrtad.training.options import FitOptions
+from mmrtad.training.plan import plan_phases
+from mmrtad.training.runner import build_runner, quietly, start
 
 FRAME = (4000, 3000)
 DISTINCT = 16
@@ -24,7 +24,7 @@ DISTINCT = 16
 def write_frames(source: Path, root: Path, count: int) -> None:
     """Photographs enlarged to 12 MP, with grain, so that the files are as large as a camera's."""
     labels, grain = read_labels(source), Image.effect_noise(FRAME, 40).convert("RGB")
-    originals = labels.pictures("train")[:DISTINCT]
+    originals = labels.images("train")[:DISTINCT]
     for i, picture in enumerate(originals):
         enlarged = Image.open(picture.path).convert("RGB").resize(FRAME, Image.Resampling.BICUBIC)
         Image.blend(enlarged, grain, 0.12).save(root / f"{i}.jpg", quality=90)
@@ -46,8 +46,8 @@ def train(args: argparse.Namespace, root: Path, cache_gb: float):
     from mmengine.hooks import Hook
 
     options = FitOptions(
-        root,
-        root / f"{cache_gb}",
+        data=root,
+        out=root / f"{cache_gb}",
         model=args.model,
         size=args.size,
         batch=args.batch,

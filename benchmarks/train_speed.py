@@ -26,13 +26,19 @@ class Enough(Exception):
 
 def our_config(args: argparse.Namespace, model: str, phase: str = "train"):
     from mmrtad.labels.reading import shared_labels
-    from mmrtad.workflows.options import FitOptions
-    from mmrtad.workflows.phases import plan_phases
-    from mmrtad.workflows.running import start
+    from mmrtad.training.options import FitOptions
+    from mmrtad.training.plan import plan_phases
+    from mmrtad.training.runner import start
 
     # As many epochs as the CPU protocol, so that the timed ones are in the first stage.
     options = FitOptions(
-        args.data, args.out, model=model, size=args.size, batch=args.batch, epochs=15, keep=0.9
+        data=args.data,
+        out=args.out,
+        model=model,
+        size=args.size,
+        batch=args.batch,
+        epochs=15,
+        keep=0.9,
     )
     cfg = plan_phases(options, shared_labels(args.data), start(args.device)).configs[phase]
     cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = cfg.load_from = None
@@ -45,8 +51,8 @@ def stock_config(args: argparse.Namespace, model: str):
     import mmdet
     from mmengine import Config
 
-    from mmrtad.workflows.configs import load_config, set_size
-    from mmrtad.workflows.running import start
+    from mmrtad.training.configs import load_config, set_size
+    from mmrtad.training.runner import start
 
     device = start(args.device)
     cfg = Config.fromfile(
@@ -80,7 +86,7 @@ def time_runner(cfg, steps: int | None, epochs: int) -> dict:
     import torch
     from mmengine.hooks import Hook
 
-    from mmrtad.workflows.running import build_runner
+    from mmrtad.training.runner import build_runner
 
     marks = {}
 
@@ -94,14 +100,14 @@ def time_runner(cfg, steps: int | None, epochs: int) -> dict:
 
         def before_train_epoch(self, runner):
             if not steps and runner.epoch == min(1, epochs - 1):
-                marks["start"], self.pictures = now(), 0
+                marks["start"], self.images = now(), 0
 
         def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
-            self.pictures += len(data_batch.get("tiles") or data_batch["inputs"])
+            self.images += len(data_batch.get("tiles") or data_batch["inputs"])
             if runner.iter == 0:
                 marks["first_step"] = now()
             if steps and runner.iter + 1 == WARM_UP:
-                marks["start"], self.pictures = now(), 0
+                marks["start"], self.images = now(), 0
             if runner.iter + 1 == (
                 WARM_UP + steps if steps else epochs * len(runner.train_dataloader)
             ):
@@ -113,7 +119,7 @@ def time_runner(cfg, steps: int | None, epochs: int) -> dict:
     try:
         runner.train()
     except Enough:
-        speed = stopwatch.pictures / (marks["end"] - marks["start"])
+        speed = stopwatch.images / (marks["end"] - marks["start"])
     return {"pictures_per_second": speed, "seconds_to_first_step": marks["first_step"] - STARTED}
 
 
@@ -154,7 +160,7 @@ def write_yolo_copy(data: Path, folder: Path, count: int | None = None) -> None:
     labels = read_labels(data)
     for split in ("train", "val"):
         (folder / split).mkdir(parents=True)
-        pictures = labels.pictures(split)
+        pictures = labels.images(split)
         for i, picture in enumerate(islice(cycle(pictures), count or len(pictures))):
             shutil.copyfile(picture.path, folder / split / f"{i}.jpg")
             low, high = (

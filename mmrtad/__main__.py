@@ -1,4 +1,4 @@
-from mmrtad.cli.main import main
+from mmrtad.commands.main import main
 
 if __name__ == "__main__":
     main()

@@ -8,23 +8,23 @@ from importlib.util import find_spec
 from types import ModuleType
 
 COMPONENT_MODULES = (
-    "models.assigner",
-    "models.darknet",
+    "models.task_modules.assigner",
+    "models.backbones.darknet",
     "models.detector",
-    "models.dynamic_head",
-    "models.head",
-    "models.lean_pan",
-    "models.losses",
-    "models.lsknet",
-    "models.mobilevit_pooling",
-    "models.skipping_necks",
-    "models.timm_backbone",
-    "data.batch_augment",
-    "data.cache",
-    "data.dataset",
-    "data.metric",
-    "data.transforms",
-    "data.unlabelled",
+    "models.necks.dynamic_head",
+    "models.dense_heads.shared_head",
+    "models.necks.lean_pan",
+    "models.losses.dense",
+    "models.backbones.lsknet",
+    "models.necks.mobilevit_pooling",
+    "models.necks.skipping_necks",
+    "models.backbones.timm_backbone",
+    "datasets.batch_augment",
+    "datasets.cached_dataset",
+    "datasets.label_dataset",
+    "datasets.metric",
+    "datasets.transforms",
+    "datasets.unlabelled",
     "pruning.hook",
     "engine.checkpoints",
     "engine.classes",
@@ -52,7 +52,7 @@ def register_with_mmdet() -> None:
 
 
 def _register() -> None:
-    import_module("mmrtad.compat").patch_stack()
+    import_module("mmrtad.compat.stack").patch_stack()
     for name in COMPONENT_MODULES:
         import_module(f"mmrtad.{name}")
 
@@ -62,7 +62,7 @@ def _register_with_mmpretrain() -> None:
 
     def build(**options: object) -> object:
         import_module("mmdet")
-        return import_module("mmrtad.models.lsknet").LSKNet(**options)
+        return import_module("mmrtad.models.backbones.lsknet").LSKNet(**options)
 
     sys.modules["mmpretrain.registry"].MODELS.register_module("LSKNet", force=True, module=build)
 

@@ -46,6 +46,13 @@ def seeded_in_mmdet_scope():
     np.random.seed(0)
 
 
+@pytest.fixture
+def said(caplog):
+    """Gives the messages that the package has logged."""
+    caplog.set_level("INFO", "mmrtad")
+    return lambda: [r.getMessage() for r in caplog.records if r.name.startswith("mmrtad")]
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "MMRTAD_TEST_DATA" not in os.environ:
@@ -54,9 +61,10 @@ def real_data():
 
 
 def made_once(tmp_path_factory, name, make):
-    """One folder for all of pytest-xdist's workers."""
+    """One folder for all of pytest-xdist's workers, kept if MMRTAD_FIXTURE_CACHE is set."""
     base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = Path(os.getenv("MMRTAD_FIXTURE_CACHE", base), name)
     with FileLock(f"{folder}.lock"):
         if not folder.with_suffix(".done").exists():
             make(folder)
@@ -66,7 +74,7 @@ def made_once(tmp_path_factory, name, make):
 
 @pytest.fixture(scope="session")
 def drawn(tmp_path_factory):
-    from mmrtad.workflows.drawing import draw_data_set
+    from mmrtad.utils.toy_data import draw_data_set
 
     make = lambda folder: draw_data_set(folder, {"train": 32, "val": 9}, size=64)
     return made_once(tmp_path_factory, "drawn", make)
@@ -83,10 +91,10 @@ def fitted(tmp_path_factory, drawn):
 
 @pytest.fixture(scope="session")
 def exported(tmp_path_factory, fitted):
-    from mmrtad.workflows.export import export
+    from mmrtad import export
 
     path = tmp_path_factory.mktemp("exported") / "modèle.onnx"
-    export(fitted / "model.pth", path)
+    export(fitted / "model.pth", out=path)
     return path
 
 

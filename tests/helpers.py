@@ -15,14 +15,13 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from torch import nn
 
-from mmrtad.cli.main import main
+from mmrtad import fit
+from mmrtad.commands.main import main
 from mmrtad.compat.devices import select_device
-from mmrtad.models.boxes import BoxBatch
+from mmrtad.models.box_batch import BoxBatch
 from mmrtad.models.model_file import write_model_file
-from mmrtad.workflows.catalogue import find_config
-from mmrtad.workflows.configs import load_config, set_data, set_size
-from mmrtad.workflows.fit import fit
-from mmrtad.workflows.options import FitOptions
+from mmrtad.training.configs import load_config, set_data, set_size
+from mmrtad.training.model_zoo import find_config
 
 REPOSITORY = Path(__file__).parents[1]
 MMDET = Path(mmdet.__file__).parent / ".mim"
@@ -82,12 +81,12 @@ def command(*arguments):
     main([str(argument) for argument in arguments])
 
 
-def random_truth(pictures, per_picture, size, num_classes=3):
+def random_ground_truth(images, per_image, size, num_classes=3):
     """Boxes that are large enough to hold a grid point."""
-    count = pictures * per_picture
+    count = images * per_image
     corners = torch.rand(count, 2) * size * 0.6
     boxes = torch.cat([corners, corners + 10 + torch.rand(count, 2) * (size * 0.4 - 10)], dim=1)
-    return BoxBatch(boxes, torch.randint(num_classes, (count,)), torch.randint(pictures, (count,)))
+    return BoxBatch(boxes, torch.randint(num_classes, (count,)), torch.randint(images, (count,)))
 
 
 def tiny_config(data, work_dir, base=TINY, epochs=2, batch=8, size=64, validate=False):
@@ -118,9 +117,9 @@ def make_runner(cfg, device="cpu", **callbacks):
     return runner
 
 
-def tiny_fit(data, out, say=lambda text: None, **options):
+def tiny_fit(data, out, **options):
     defaults = dict(model=TINY, size=64, batch=8, epochs=1, keep=1.0, device="cpu")
-    return fit(FitOptions(data, out, **defaults | options), say)
+    return fit(data=data, out=out, **defaults | options).metrics
 
 
 def run(*command, check=True, **options):

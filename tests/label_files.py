@@ -29,7 +29,7 @@ def small_set():
     ]
 
 
-def save_picture(path, size=(80, 60), source=None, **options):
+def save_image(path, size=(80, 60), source=None, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     if source:
         shutil.copyfile(source, path)
@@ -67,11 +67,11 @@ def coco_content(shots, classes=None):
     }
 
 
-def write_coco(root, shots, labels="{split}.json", pictures="{split}", classes=None):
+def write_coco(root, shots, labels="{split}.json", images="{split}", classes=None):
     for split in {shot.split for shot in shots}:
         own = [shot for shot in shots if shot.split == split]
         for shot in own:
-            save_picture(root / pictures.format(split=split) / shot.name, shot.size, shot.source)
+            save_image(root / images.format(split=split) / shot.name, shot.size, shot.source)
         path = root / labels.format(split=split)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(coco_content(own, classes or _classes(shots))))
@@ -87,7 +87,7 @@ def edit_json(path, change):
 def write_yolo(root, shots, folder="{split}/{kind}"):
     classes = _classes(shots)
     for shot in shots:
-        save_picture(
+        save_image(
             root / folder.format(split=shot.split, kind="images") / shot.name,
             shot.size,
             shot.source,
@@ -122,8 +122,8 @@ def voc_text(shot):
 
 def write_voc(root, shots):
     for shot in shots:
-        picture = save_picture(root / shot.split / shot.name, shot.size, shot.source)
-        picture.with_suffix(".xml").write_text(voc_text(shot), encoding="utf-8")
+        image = save_image(root / shot.split / shot.name, shot.size, shot.source)
+        image.with_suffix(".xml").write_text(voc_text(shot), encoding="utf-8")
     return root
 
 
@@ -136,11 +136,11 @@ def assert_reads_as(labels, shots, tolerance=0.01):
     }
     assert read.keys() == {(shot.split, shot.name.lower()) for shot in shots}
     for shot in shots:
-        picture = read[shot.split, shot.name.lower()]
-        assert (picture.width, picture.height) == shot.size
-        assert [labels.classes[i] for i in picture.labels] == [box[0] for box in shot.boxes]
+        image = read[shot.split, shot.name.lower()]
+        assert (image.width, image.height) == shot.size
+        assert [labels.classes[i] for i in image.labels] == [box[0] for box in shot.boxes]
         expected = np.reshape([box[1:] for box in shot.boxes], (-1, 4))
-        np.testing.assert_allclose(picture.boxes, expected, atol=tolerance)
+        np.testing.assert_allclose(image.boxes, expected, atol=tolerance)
 
 
 def problem(labels, words):

@@ -8,13 +8,13 @@ from helpers import command
 from PIL import Image
 
 
-def write_video(path, pictures, codec="h264", pixel_format="yuv420p", container=None, **options):
+def write_video(path, images, codec="h264", pixel_format="yuv420p", container=None, **options):
     with av.open(str(path), "w", container, options) as video:
         stream = video.add_stream(codec, 10)
         encoder = stream.codec_context
-        (encoder.height, encoder.width), encoder.pix_fmt = pictures[0].shape[:2], pixel_format
-        for picture in pictures:
-            video.mux(stream.encode(av.VideoFrame.from_image(Image.fromarray(picture))))
+        (encoder.height, encoder.width), encoder.pix_fmt = images[0].shape[:2], pixel_format
+        for image in images:
+            video.mux(stream.encode(av.VideoFrame.from_image(Image.fromarray(image))))
         video.mux(stream.encode())
     return path
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import REPOSITORY, TINY, block, python, run, tiny_fit, weights
 
-from mmrtad.workflows.catalogue import find_config
+from mmrtad.training.model_zoo import find_config
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 from helpers import block, free_port, run, weights
-from label_files import Shot, save_picture, write_coco
+from label_files import Shot, save_image, write_coco
 
 pytestmark = pytest.mark.skipif(
     "MMRTAD_SLOW_TESTS" not in os.environ, reason="MMRTAD_SLOW_TESTS is not set"
@@ -63,7 +63,7 @@ def test_species_tags(follow, tmp_path):
     names = [f"{species}/{i}.jpg" for species in ("gnu", "zebra") for i in range(6)]
     animal = {"category": "1", "conf": 0.9, "bbox": [0.2, 0.2, 0.5, 0.5]}
     for name in names:
-        save_picture(tmp_path / "cards" / name)
+        save_image(tmp_path / "cards" / name)
     images = [{"file": name, "detections": [animal]} for name in names]
     results = {"images": images, "detection_categories": {"1": "animal"}}
     (tmp_path / "cards/md_results.json").write_text(json.dumps(results))
@@ -94,8 +94,8 @@ def test_the_papers_tables_on_the_ap10k_sample(follow, real_data, tmp_path):
     follow("docs/compare.md", "ap-10k")
     rows = table(tmp_path / "runs/paper/comparison.csv")
     assert len(rows) == 11
-    shares = [float(row["gmacs"]) / float(rows[0]["gmacs"]) for row in rows[1:5]]
-    assert shares == pytest.approx([1, 0.9, 0.8, 0.7], abs=0.015)
+    fractions = [float(row["gmacs"]) / float(rows[0]["gmacs"]) for row in rows[1:5]]
+    assert fractions == pytest.approx([1, 0.9, 0.8, 0.7], abs=0.015)
 
 
 def test_the_papers_run_through_mim(follow, tmp_path):

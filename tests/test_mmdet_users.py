@@ -10,9 +10,9 @@ from helpers import MMDET, PAPER, REPOSITORY, STOCK, free_port, make_runner, pyt
 from label_files import Shot, write_coco
 from mmdet.apis import DetInferencer, inference_detector, init_detector
 
-from mmrtad.metrics.matching import Detections
-from mmrtad.workflows.catalogue import shipped_configs
-from mmrtad.workflows.configs import load_config
+from mmrtad.structures.detections import Detections
+from mmrtad.training.configs import load_config
+from mmrtad.training.model_zoo import shipped_configs
 
 
 def test_mim_runs_the_three_phases_and_scores_the_pruned_model(installed, drawn, tmp_path):
@@ -89,18 +89,18 @@ val_cfg = val_dataloader = val_evaluator = None
 
 
 def test_mmdets_inference_apis_give_the_pruned_models_detections(fitted, drawn):
-    config, model, picture = (
+    config, model, image = (
         str(p) for p in (fitted / "train/config.py", fitted / "model.pth", drawn / "val/0000.jpg")
     )
     validated = Detections.load(fitted / "finetune/detections.npz")
-    expected = torch.from_numpy(validated.boxes[validated.pictures == 0][:3]).float()
+    expected = torch.from_numpy(validated.boxes[validated.images == 0][:3]).float()
     detector = init_detector(config, model, device="cpu")
     assert detector.dataset_meta["classes"] == ("striped", "spotted", "plain")
     inferred = DetInferencer(config, model, device="cpu", show_progress=False)(
-        picture, return_vis=True
+        image, return_vis=True
     )
     for boxes in (
-        inference_detector(detector, picture).pred_instances.bboxes,
+        inference_detector(detector, image).pred_instances.bboxes,
         inferred["predictions"][0]["bboxes"],
     ):
         torch.testing.assert_close(torch.as_tensor(boxes)[:3], expected, atol=0.05, rtol=0)

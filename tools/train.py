@@ -2,7 +2,7 @@
 
 import sys
 
-from mmrtad.cli.main import main
+from mmrtad.commands.main import main
 
 if __name__ == "__main__":
     main(["train", *sys.argv[1:]])

@@ -1,16 +1,10 @@
 """What the processor can do, and how to make MMEngine use the one asked for."""
 
-import ctypes
-import os
-import platform
-
 import mmengine.device.utils
 import torch
 import torch.distributed
 
 from mmrtad.errors import InputError
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def find_device(name: str = "auto", local_rank: int | None = None) -> torch.device:
@@ -46,10 +40,6 @@ def start_ranks(launcher: str, device: torch.device) -> None:
         mmengine.dist.init_dist(launcher)
 
 
-def started_by_torchrun() -> bool:
-    return int(os.environ.get("WORLD_SIZE", "1")) > 1
-
-
 def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
@@ -60,11 +50,3 @@ def has_native_bf16(device: torch.device) -> bool:
 
 def has_fused_adamw(device: torch.device) -> bool:
     return device.type == "cuda" or (device.type == "cpu" and torch.__version__ >= "2.4")
-
-
-def reuse_freed_memory() -> None:
-    """Stop glibc from returning every activation to the kernel and faulting it back in."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

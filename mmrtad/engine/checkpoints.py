@@ -10,13 +10,13 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from mmrtad.compat.runner import unwrap_model
 from mmrtad.engine.classes import label_metrics
 from mmrtad.engine.progress import HISTORY_FILE
 from mmrtad.errors import TrainingDivergedError
-from mmrtad.files import write_atomically
-from mmrtad.metrics.operating_point import FALLBACK_THRESHOLD
+from mmrtad.evaluation.operating_point import FALLBACK_THRESHOLD
 from mmrtad.models.model_file import save_tensors, write_model_file
-from mmrtad.pruning.hook import unwrapped_model
+from mmrtad.utils.files import write_atomically
 
 DETECTIONS_FILE = "detections.npz"
 _RUN_FILES = (HISTORY_FILE, DETECTIONS_FILE, "model.pth", "best.pth", "last.pth")
@@ -34,7 +34,7 @@ class AtomicCheckpointHook(Hook):
     A checkpoint is taken between epochs, after validation, so that resuming skips neither.
 
     Args:
-        max_time_share: Epochs go unsaved if saving would take more than this share of the run.
+        max_time_share: Epochs go unsaved if saving would take more than this fraction of the run.
     """
 
     priority = "VERY_LOW"
@@ -89,7 +89,7 @@ class AtomicCheckpointHook(Hook):
 
     def _checkpoint(self, runner: Runner) -> dict:
         """What `Runner.resume` reads. The Runner's own has config text, which tools execute."""
-        state = unwrapped_model(runner).state_dict()
+        state = unwrap_model(runner).state_dict()
         if not all(tensor.isfinite().all() for tensor in state.values()):
             raise TrainingDivergedError(runner.epoch, runner.work_dir)
         checkpoint = {

@@ -8,11 +8,11 @@ from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop, Runner
 from torch import Tensor
 
-from mmrtad.data.metric import LabelMetric
+from mmrtad.compat.runner import unwrap_model
+from mmrtad.datasets.metric import LabelMetric
 from mmrtad.errors import InputError
-from mmrtad.metrics.evaluation import class_positions
+from mmrtad.evaluation.evaluation import class_positions
 from mmrtad.models.detector import PrunableDetector
-from mmrtad.pruning.hook import unwrapped_model
 
 
 def fit_head_to_data(model: Any, classes: Sequence[str]) -> None:
@@ -52,7 +52,7 @@ class ClassNamesHook(Hook):
                 f"The run to resume has the classes {saved}, but the data has {classes}."
             )
         state = checkpoint.get("state_dict", checkpoint)
-        state.update(_new_predictors(unwrapped_model(runner), state, saved or (), classes))
+        state.update(_new_predictors(unwrap_model(runner), state, saved or (), classes))
         runner.logger.warning(
             f"The weights are for the classes {saved}, and the data has {classes}:"
             " all but the class predictors were loaded."

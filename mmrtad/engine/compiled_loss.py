@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmrtad.models.boxes import IGNORED, BoxBatch
+from mmrtad.models.box_batch import IGNORED, BoxBatch
 
 
 class CompiledLoss:
@@ -15,7 +15,7 @@ class CompiledLoss:
 
     Args:
         loss: A detector's `loss`.
-        buckets: The counts, as mean boxes for each picture.
+        buckets: The counts, as mean boxes for each image.
         options: For `torch.compile`; `mode="reduce-overhead"` replays CUDA graphs.
     """
 
@@ -27,14 +27,16 @@ class CompiledLoss:
         self.capacities = sorted(batch_size * bucket for bucket in buckets)
         self.compiled = torch.compile(loss, dynamic=False, **options)
 
-    def __call__(self, pictures: Tensor, truth: Any) -> dict[str, Tensor]:
-        fits = isinstance(truth, BoxBatch) and len(truth) <= self.capacities[-1]
-        if not fits or len(pictures) != self.batch_size:
-            return self.eager(pictures, truth)
-        missing = next(count for count in self.capacities if count >= len(truth)) - len(truth)
-        padded = BoxBatch(  # with ignored regions of no size, which change nothing
-            F.pad(truth.boxes, (0, 0, 0, missing)),
-            F.pad(truth.labels, (0, missing), value=IGNORED),
-            F.pad(truth.pictures, (0, missing)),
+    def __call__(self, images: Tensor, ground_truth: Any) -> dict[str, Tensor]:
+        fits = isinstance(ground_truth, BoxBatch) and len(ground_truth) <= self.capacities[-1]
+        if not fits or len(images) != self.batch_size:
+            return self.eager(images, ground_truth)
+        missing = next(count for count in self.capacities if count >= len(ground_truth)) - len(
+            ground_truth
         )
-        return self.compiled(pictures, padded)
+        padded = BoxBatch(  # with ignored regions of no size, which change nothing
+            F.pad(ground_truth.boxes, (0, 0, 0, missing)),
+            F.pad(ground_truth.labels, (0, missing), value=IGNORED),
+            F.pad(ground_truth.images, (0, missing)),
+        )
+        return self.compiled(images, padded)

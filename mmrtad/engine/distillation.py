@@ -11,13 +11,13 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from torch import Tensor, nn
 
+from mmrtad.compat.runner import unwrap_model
+from mmrtad.deploy.source import SourceModel
 from mmrtad.errors import InputError
-from mmrtad.export.source import SourceModel
-from mmrtad.inference.card import ModelCard
-from mmrtad.models.decoding import decode
-from mmrtad.models.imitation import feature_loss, prediction_loss
-from mmrtad.models.timm_backbone import load_pretrained
-from mmrtad.pruning.hook import unwrapped_model
+from mmrtad.models.backbones.timm_backbone import load_pretrained
+from mmrtad.models.dense_heads.decoding import decode
+from mmrtad.models.losses.distillation import feature_loss, prediction_loss
+from mmrtad.structures.metadata import ModelMetadata
 
 _IMAGENET_MEAN, _IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _PIXELS_PER_PATCH = 16
@@ -30,10 +30,10 @@ def _rgb_pixels(inputs: Tensor, preprocessor: Any) -> Tensor:
     return (inputs if preprocessor._channel_conversion else inputs.flip(1)).permute(0, 2, 3, 1)
 
 
-def check_teacher(path: Path, card: ModelCard, classes: Sequence[str]) -> None:
-    if card.classes != tuple(classes):
+def check_teacher(path: Path, metadata: ModelMetadata, classes: Sequence[str]) -> None:
+    if metadata.classes != tuple(classes):
         raise InputError(
-            f"The teacher {path} finds {list(card.classes)}, but the data has {list(classes)}."
+            f"The teacher {path} finds {list(metadata.classes)}, but the data has {list(classes)}."
         )
 
 
@@ -49,7 +49,7 @@ class TeachingHook(Hook):
     """Stands in for the model's `loss` during training. A teacher is in no checkpoint."""
 
     def before_train(self, runner: Runner) -> None:
-        self.student = unwrapped_model(runner)
+        self.student = unwrap_model(runner)
         self.device = next(self.student.parameters()).device
         self.prepare(runner)
         self.student.loss = self.loss
@@ -57,7 +57,7 @@ class TeachingHook(Hook):
     def prepare(self, runner: Runner) -> None:
         raise NotImplementedError
 
-    def loss(self, inputs: Tensor, truth: Any) -> dict[str, Tensor]:
+    def loss(self, inputs: Tensor, ground_truth: Any) -> dict[str, Tensor]:
         raise NotImplementedError
 
 
@@ -78,15 +78,15 @@ class DistillationHook(TeachingHook):
         source = SourceModel(self.path)
         if self.predictions:
             classes = runner.train_dataloader.dataset.metainfo["classes"]
-            check_teacher(self.path, source.card, classes)
+            check_teacher(self.path, source.metadata, classes)
         self.teacher = source.folded().to(self.device)
         self._own_loss = self.student.loss
         self._taught_maps = _LatestOutput(self.teacher.detector.neck)
         self._maps = _LatestOutput(self.student.neck)
         self._outputs = _LatestOutput(self.student.bbox_head)
 
-    def loss(self, inputs: Tensor, truth: Any) -> dict[str, Tensor]:
-        losses = self._own_loss(inputs, truth)
+    def loss(self, inputs: Tensor, ground_truth: Any) -> dict[str, Tensor]:
+        losses = self._own_loss(inputs, ground_truth)
         with torch.no_grad():
             taught = self.teacher(_rgb_pixels(inputs, self.student.data_preprocessor))
         if self.features:
@@ -129,7 +129,7 @@ class DinoPretrainingHook(TeachingHook):
         self.teacher.eval().to(self.device)
         self._mean, self._std = torch.tensor([_IMAGENET_MEAN, _IMAGENET_STD], device=self.device)
 
-    def loss(self, inputs: Tensor, truth: Any) -> dict[str, Tensor]:
+    def loss(self, inputs: Tensor, ground_truth: Any) -> dict[str, Tensor]:
         maps = self.student.extract_feat(inputs)
         with torch.no_grad():
             pixels = (_rgb_pixels(inputs, self.student.data_preprocessor) - self._mean) / self._std

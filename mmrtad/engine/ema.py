@@ -9,7 +9,7 @@ from mmengine.hooks import EMAHook
 from mmengine.runner import Runner
 from torch import Tensor
 
-from mmrtad.pruning.hook import unwrapped_model
+from mmrtad.compat.runner import unwrap_model
 
 
 @HOOKS.register_module()
@@ -36,7 +36,7 @@ class RunLengthEMAHook(EMAHook):
         self._resumed = checkpoint.get("unaveraged") if runner._resume else None
 
     def before_train(self, runner: Runner) -> None:
-        state = unwrapped_model(runner).state_dict(keep_vars=True)
+        state = unwrap_model(runner).state_dict(keep_vars=True)
         floats = {id(t): t.detach() for t in state.values() if t.is_floating_point()}
         self._current = list(floats.values())
         self._average = [tensor.clone() for tensor in self._current]
@@ -51,7 +51,7 @@ class RunLengthEMAHook(EMAHook):
 
     def after_train_epoch(self, runner: Runner) -> None:
         # Each rank has its own BatchNorm statistics, yet all must validate the same model.
-        buffers = dict(unwrapped_model(runner).named_buffers())
+        buffers = dict(unwrap_model(runner).named_buffers())
         all_reduce_params([t for key, t in self._by_key.items() if key in buffers], op="mean")
 
     def _swap_ema_parameters(self) -> None:

@@ -14,14 +14,14 @@ from mmengine.dist import all_reduce
 from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch import Tensor
 
-from mmrtad.compat.devices import reuse_freed_memory
-from mmrtad.data.cache import CachedLabelDataset
+from mmrtad.compat.runner import unwrap_model
+from mmrtad.datasets.cached_dataset import CachedLabelDataset
 from mmrtad.engine.classes import fit_head_to_data
 from mmrtad.engine.compiled_loss import CompiledLoss
 from mmrtad.engine.distillation import TeachingHook
 from mmrtad.engine.schedule import FlatCosineLR
 from mmrtad.errors import TrainingDivergedError
-from mmrtad.pruning.hook import GroupFisherPruningHook, unwrapped_model
+from mmrtad.pruning.hook import GroupFisherPruningHook
 
 _BATCHES_AHEAD = 2
 _WATCHERS = (GroupFisherPruningHook, TeachingHook)  # they hook into the forward pass
@@ -46,11 +46,9 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         **options: Any,
     ) -> None:
         super().__init__(runner, dataloader, **options)
-        model = unwrapped_model(runner)
+        model = unwrap_model(runner)
         fit_head_to_data(model, self.dataloader.dataset.metainfo["classes"])
         on_cpu = next(model.parameters()).device.type == "cpu"
-        if on_cpu:
-            reuse_freed_memory()
         self.read_every = 1 if on_cpu else read_every
         self.compile_options = compile
         self._unread: list[Tensor] = []
@@ -63,7 +61,7 @@ class RTADTrainLoop(EpochBasedTrainLoop):
                 scheduler.seek(self._iter)
         is_watched = any(isinstance(hook, _WATCHERS) for hook in self.runner.hooks)
         if self.compile_options is not None and not is_watched:
-            model = unwrapped_model(self.runner)
+            model = unwrap_model(self.runner)
             model.loss = CompiledLoss(
                 model.loss, self.dataloader.batch_size, **self.compile_options
             )

@@ -1,6 +1,5 @@
 """A run's record of loss, speed and AP, and its progress bar."""
 
-import sys
 import time
 from pathlib import Path
 from statistics import fmean
@@ -10,9 +9,9 @@ from mmdet.registry import HOOKS
 from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
-from tqdm import tqdm
 
-from mmrtad.files import write_json
+from mmrtad.utils.files import write_json
+from mmrtad.utils.progress import progress_bar
 
 HISTORY_FILE = "history.json"
 
@@ -75,17 +74,8 @@ class ProgressBarHook(Hook):
         self._figures: dict[str, str] = {}
 
     def before_train(self, runner: Runner) -> None:
-        interval = 0.5 if sys.stderr.isatty() else 30
-        self._bar = tqdm(
-            desc=self.title,
-            initial=runner.iter,
-            total=runner.max_iters,
-            bar_format="{l_bar}{bar}| {elapsed} spent, {remaining} left{postfix}",
-            mininterval=interval,
-            maxinterval=interval,
-            smoothing=0,  # the mean since the start, which includes validation
-            disable=not is_main_process(),
-        )
+        layout = "{l_bar}{bar}| {elapsed} spent, {remaining} left{postfix}"
+        self._bar = progress_bar(self.title, runner.max_iters, runner.iter, bar_format=layout)
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None

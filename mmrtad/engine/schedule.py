@@ -1,4 +1,4 @@
-"""The learning rate and the stage switch, both as shares of the run's actual length."""
+"""The learning rate and the stage switch, both as fractions of the run's actual length."""
 
 import math
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ from mmengine.hooks import Hook
 from mmengine.optim import _ParamScheduler
 from mmengine.runner import Runner
 
-from mmrtad.data.batch_augment import BatchAugmenter
+from mmrtad.compat.runner import unwrap_model
+from mmrtad.datasets.batch_augment import BatchAugmenter
 from mmrtad.errors import InputError
-from mmrtad.pruning.hook import unwrapped_model
 
 
 @PARAM_SCHEDULERS.register_module()
@@ -22,7 +22,7 @@ class FlatCosineLR(_ParamScheduler):
     Args:
         end: The run's steps. The Runner supplies it when the config says `by_epoch=False`.
         warmup_steps: Shortened to `warmup_share` of the run where that is less.
-        peak: The flat rate, as a share of the optimiser's. `floor` is a share of this.
+        peak: The flat rate, as a fraction of the optimiser's. `floor` is a fraction of this.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class StageSwitchHook(Hook):
     """Ends Mosaic and MixUp for the last `final_share` of the epochs.
 
     Args:
-        final_pipeline: What replaces the data set's pipeline, if it is one that mixes pictures.
+        final_pipeline: What replaces the data set's pipeline, if it is one that mixes images.
             `BatchAugmenter` is switched without one.
     """
 
@@ -84,7 +84,7 @@ class StageSwitchHook(Hook):
 
     def before_train_epoch(self, runner: Runner) -> None:
         is_final = runner.epoch >= self.switch_epoch(runner.max_epochs)
-        preprocessor = unwrapped_model(runner).data_preprocessor
+        preprocessor = unwrap_model(runner).data_preprocessor
         if isinstance(preprocessor, BatchAugmenter):
             preprocessor.start_epoch(is_final)
         if is_final and not self._has_switched:

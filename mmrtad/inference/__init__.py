@@ -1,1 +1,1 @@
-"""From files to detections and results, on any back end. Nothing here needs torch."""
+"""From files to detections and results, on any back end. Only a .pth file needs torch."""

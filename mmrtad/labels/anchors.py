@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mmrtad.labels.record import Picture
+from mmrtad.labels.record import LabelledImage
 
 _MAX_BOXES = 20_000
 _ROUNDS = 100
@@ -30,12 +30,12 @@ def cluster_sizes(sizes: np.ndarray, count: int) -> np.ndarray:
     return anchors[np.argsort(anchors.prod(axis=1))]
 
 
-def anchors_for(pictures: Sequence[Picture], size: int, counts: Sequence[int]) -> list[list]:
+def anchors_for(images: Sequence[LabelledImage], size: int, counts: Sequence[int]) -> list[list]:
     """In input pixels, `counts` of them for each level, from the coarsest."""
     sizes = np.concatenate(
         [
             (p.boxes[~p.ignored, 2:] - p.boxes[~p.ignored, :2]) * size / max(p.width, p.height)
-            for p in pictures
+            for p in images
         ]
     )
     anchors = np.maximum(cluster_sizes(sizes, sum(counts)).round(1), 1)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from mmrtad.errors import InputError
 
 MAX_SET_BYTES = 2**31  # a file that describes a whole set
-MAX_SMALL_BYTES = 2**24  # a file for one picture, or a list of classes
+MAX_SMALL_BYTES = 2**24  # a file for one image, or a list of classes
 _WORTH_PROCESSES = 10_000
 _MAX_PROCESSES = 8
 

@@ -1,40 +1,28 @@
-"""Finding the pictures that a label file names, perhaps as another computer had them."""
+"""Finding the images that a label file names, perhaps as another computer had them."""
 
 import os
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from mmrtad.errors import InputError
-from mmrtad.files import walk_files
 from mmrtad.labels.splits import split_named_in
-from mmrtad.pictures import is_picture
+from mmrtad.utils.files import walk_files
+from mmrtad.utils.images import is_image
+from mmrtad.utils.paths import path_key, tails
 
 _SAMPLE = 200
 
 
-def path_key(name: str) -> str:
-    """Equal for a path as Windows, macOS and Linux spell it."""
-    parts = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
-    return "/".join([part for part in parts if part and part != "."])
-
-
-def tails(key: str) -> list[str]:
-    """`a/b/c`, then `b/c`, then `c`."""
-    parts = key.split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]
-
-
-class PictureIndex:
-    """Every picture under one folder."""
+class ImageIndex:
+    """Every image under one folder."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self._paths: dict[str, list[str]] = defaultdict(list)
         self._by_name: dict[str, list[str]] = defaultdict(list)
         start = len(str(root))
-        for path in filter(is_picture, walk_files(root)):
+        for path in filter(is_image, walk_files(root)):
             key = path_key(path[start:])
             self._paths[key].append(path)
             self._by_name[key.rpartition("/")[2]].append(key)
@@ -43,7 +31,7 @@ class PictureIndex:
         """The file for each name in the label file `origin`, or None.
 
         All names are looked up in one folder. Cameras and exports reuse file names, so a
-        search for each picture alone could put a missing picture's boxes on a namesake.
+        search for each image alone could put a missing image's boxes on a namesake.
         """
         keys = [path_key(name) for name in names]
         folder = self._best_folder(keys[:: max(1, len(keys) // _SAMPLE)], origin, split)

@@ -1,46 +1,51 @@
 """Recognises a labelled set's format from its path, and reads it."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from mmrtad.collector import collector_paused
 from mmrtad.errors import InputError
-from mmrtad.files import walk_files
-from mmrtad.labels import coco, megadetector, voc, yolo
-from mmrtad.labels.checks import check_draft
-from mmrtad.labels.draft import Draft
+from mmrtad.labels.checks import check_labels
+from mmrtad.labels.formats import coco, megadetector, voc, yolo
 from mmrtad.labels.loading import load_json
+from mmrtad.labels.options import LabelOptions
+from mmrtad.labels.raw import RawLabels
 from mmrtad.labels.record import LabelSet
+from mmrtad.utils.files import walk_files
+from mmrtad.utils.memory import gc_paused
+from mmrtad.utils.options import AnyPaths
+from mmrtad.utils.paths import absolute_paths
 
 _YAML = (".yaml", ".yml")
 _FORMATS = "COCO, YOLO, Pascal VOC or MegaDetector"
-_in_use: WeakValueDictionary[tuple[str, str | None], LabelSet] = WeakValueDictionary()
+_in_use: WeakValueDictionary[str, LabelSet] = WeakValueDictionary()
 
 
-@collector_paused()
-def read_labels(path: str | Path, species: str | Path | None = None) -> LabelSet:
-    """Read and check a folder or a label file. `species` goes with MegaDetector results."""
-    source, table = Path(os.path.abspath(path)), Path(species) if species else None
+@gc_paused()
+def read_labels(data: AnyPaths, options: LabelOptions | None = None) -> LabelSet:
+    """Read and check folders or label files."""
+    first, *others = absolute_paths(data)
+    if others:
+        raise InputError(f"Give one labelled set, not both {first} and {others[0]}.")
+    source, table = first, options.species if options else None
     if not source.exists():
         raise InputError(f"{source} does not exist.")
-    draft = _read_folder(source, table) if source.is_dir() else _read_file(source, table)
-    if table and draft.format != megadetector.FORMAT:
-        raise InputError(f"{table} is for MegaDetector results, but {source} is {draft.format}.")
-    return check_draft(draft)
+    raw = _read_folder(source, table) if source.is_dir() else _read_file(source, table)
+    if table and raw.format != megadetector.FORMAT:
+        raise InputError(f"{table} is for MegaDetector results, but {source} is {raw.format}.")
+    return check_labels(raw)
 
 
-def shared_labels(path: str | Path, species: str | Path | None = None) -> LabelSet:
+def shared_labels(data: AnyPaths, options: LabelOptions | None = None) -> LabelSet:
     """`read_labels`, but the same object for as long as a caller holds it."""
-    key = os.path.abspath(path), os.path.abspath(species) if species else None
+    key = repr((absolute_paths(data), options.label_settings() if options else {}))
     labels = _in_use.get(key)
     if labels is None:
-        labels = _in_use[key] = read_labels(path, species)
+        labels = _in_use[key] = read_labels(data, options)
     return labels
 
 
-def _read_file(path: Path, species: Path | None) -> Draft:
+def _read_file(path: Path, species: Path | None) -> RawLabels:
     if path.suffix.lower() in _YAML:
         if yolo.is_data_yaml(content := yolo.load_yaml(path)):
             return yolo.read_data_yaml(path, content)
@@ -58,7 +63,7 @@ def _read_file(path: Path, species: Path | None) -> Draft:
     )
 
 
-def _read_folder(root: Path, species: Path | None) -> Draft:
+def _read_folder(root: Path, species: Path | None) -> RawLabels:
     files = list(walk_files(root))
 
     def shallow(endings: tuple[str, ...], depth: int) -> list[Path]:
@@ -72,9 +77,9 @@ def _read_folder(root: Path, species: Path | None) -> Draft:
                 root / "data.yaml" if root / "data.yaml" in data_files else _only(root, data_files)
             )
             return yolo.read_data_yaml(path, data_files[path])
-        draft = coco.read_coco_folder(root, shallow((".json",), 2)) or voc.read_voc(root, files)
-        if draft is not None:
-            return draft
+        raw = coco.read_coco_folder(root, shallow((".json",), 2)) or voc.read_voc(root, files)
+        if raw is not None:
+            return raw
         if name_lists := shallow(yolo.NAME_LISTS, 2):
             return yolo.read_with_name_lists(root, name_lists)
     results = {

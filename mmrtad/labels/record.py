@@ -12,8 +12,8 @@ _MAX_EXAMPLES = 5
 
 
 @dataclass(slots=True, eq=False)
-class Picture:
-    """A picture and its K boxes, in pixels of the upright picture."""
+class LabelledImage:
+    """An image and its K boxes, in pixels of the upright image."""
 
     path: str
     width: int
@@ -48,31 +48,31 @@ class LabelSet:
     format: str
     classes: list[str]  # those that have boxes
     declared_classes: list[str]
-    splits: dict[str, list[Picture]]  # train, and val and test where there are any
+    splits: dict[str, list[LabelledImage]]  # train, and val and test where there are any
     problems: Problems
     notes: list[str]
     held_out: bool = False  # all of it is named as validation or test data
 
-    def pictures(self, split: str = "all") -> list[Picture]:
+    def images(self, split: str = "all") -> list[LabelledImage]:
         if split == "all":
-            return [picture for pictures in self.splits.values() for picture in pictures]
+            return [image for images in self.splits.values() for image in images]
         if "+" in split:
-            return [picture for part in split.split("+") for picture in self.pictures(part)]
+            return [image for part in split.split("+") for image in self.images(part)]
         if split not in self.splits:
             raise InputError(f"{self.source} has no pictures for the {split} split.")
         return self.splits[split]
 
     def box_counts(self, split: str = "all") -> list[int]:
         """Usable boxes of each class."""
-        labels = np.concatenate([p.labels[~p.ignored] for p in self.pictures(split)])
+        labels = np.concatenate([p.labels[~p.ignored] for p in self.images(split)])
         return np.bincount(labels, minlength=len(self.classes)).tolist()
 
     def digest(self) -> str:
-        """Changes with the pictures and labels, but not with the folder that they are in."""
+        """Changes with the images and labels, but not with the folder that they are in."""
         digest = hashlib.sha256(repr(self.classes).encode())
-        for split, pictures in self.splits.items():
+        for split, images in self.splits.items():
             digest.update(split.encode())
-            for p in pictures:
+            for p in images:
                 digest.update(p.fingerprint + p.boxes.tobytes())
                 digest.update(p.labels.tobytes() + p.ignored.tobytes())
         return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""Species tags for pictures, from a table or from folder names."""
+"""Species tags for images, from a table or from folder names."""
 
 import csv
 import io
@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mmrtad.errors import InputError, some
-from mmrtad.files import walk_files
-from mmrtad.labels.draft import class_key
+from mmrtad.errors import InputError, list_first
 from mmrtad.labels.loading import MAX_SET_BYTES, load_text
-from mmrtad.labels.locate import path_key, tails
+from mmrtad.labels.raw import class_key
+from mmrtad.utils.files import walk_files
+from mmrtad.utils.paths import PathMatcher, path_key
 
 # Headers in lower case without spaces or punctuation, the most specific first.
 _COLUMNS = {
@@ -46,12 +46,12 @@ def table_in(folder: Path) -> Path | None:
                 _find_header(path, lines)
                 tables.append(path)
     if len(tables) > 1:
-        raise InputError(f"{some(tables)} all have species tags; choose one with --species.")
+        raise InputError(f"{list_first(tables)} all have species tags; choose one with --species.")
     return tables[0] if tables else None
 
 
 def tags_from_folders(names: Sequence[str], origin: Path) -> list[Tags | None]:
-    """The folder that a picture is in names its species."""
+    """The folder that an image is in names its species."""
     folders = [name.replace("\\", "/").rpartition("/")[0].rpartition("/")[2] for name in names]
     for name, folder in zip(names, folders, strict=True):
         if _CAMERA_FOLDER.fullmatch(folder):
@@ -63,21 +63,15 @@ def tags_from_folders(names: Sequence[str], origin: Path) -> list[Tags | None]:
 
 
 def tags_from_table(names: Sequence[str], table: Path) -> list[Tags | None]:
-    """Each picture's rows. The table's paths may be longer or shorter than `names`."""
+    """Each image's rows. The table's paths may be longer or shorter than `names`."""
     rows = _read_table(table)
-    keys = [path_key(name) for name in names]
-    by_ending = defaultdict(list)
-    for index, key in enumerate(keys):
-        for ending in tails(key):
-            by_ending[ending].append(index)
-    whole = {key: index for index, key in enumerate(keys)}
-    tags: list[Tags | None] = [None] * len(keys)
+    matcher = PathMatcher(names)
+    tags: list[Tags | None] = [None] * len(names)
     for key, row in rows.items():
-        within = next(([whole[ending]] for ending in tails(key) if ending in whole), None)
-        matches = within or by_ending.get(key, [])
+        matches = matcher.candidates(key)
         if len(matches) > 1:
             raise InputError(
-                f"{table} tags {key}, which could be {some((names[i] for i in matches), 2)};"
+                f"{table} tags {key}, which could be {list_first((names[i] for i in matches), 2)};"
                 " give each file's folder too."
             )
         for index in matches:
@@ -98,7 +92,9 @@ def _read_table(path: Path) -> dict[str, Tags]:
         delimiter, columns, width = _find_header(path, lines)
         for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
             if any(cell.strip() for cell in row[width:]):
-                raise InputError(f"{path} has a row with more cells than its header: {some(row)}.")
+                raise InputError(
+                    f"{path} has a row with more cells than its header: {list_first(row)}."
+                )
             cells = {role: row[i].strip() for role, i in columns.items() if i < len(row)}
             if cells.get("file") and cells.get("species"):
                 tags = rows[path_key(f"{cells.get('folder', '')}/{cells['file']}")]

@@ -1,59 +1,69 @@
 """What a labelled set holds and what is wrong with it, as data and as text."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import dataclass
 
-from mmrtad.labels.record import LabelSet
+from mmrtad.labels.record import LabelSet, Problem
+from mmrtad.utils.formatting import text_table
 
 
-def summarise(labels: LabelSet) -> dict:
+@dataclass(frozen=True)
+class LabelSummary:
+    """What `check` reports. As text it is what the command prints.
+
+    Attributes:
+        boxes: The usable ones, over all splits.
+        classes: Those that have boxes.
+        splits: For each, `images`, `empty_images`, `boxes` and `boxes_per_class`.
+    """
+
+    source: str
+    format: str
+    images: int
+    boxes: int
+    classes: list[str]
+    declared_classes: list[str]
+    splits: dict[str, dict]
+    problems: list[Problem]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        splits = self.splits.values()
+        rows = [["", *self.splits]]
+        for title, key in (("pictures", "images"), ("  empty", "empty_images"), ("boxes", "boxes")):
+            rows.append([title, *(split[key] for split in splits)])
+        for name in self.classes:
+            rows.append([f"  {name}", *(split["boxes_per_class"][name] for split in splits)])
+        lines = [f"{self.source} ({self.format})", text_table(rows), *self.notes]
+        for problem in self.problems:
+            lines.append(f"{problem.count} x {problem.kind}:")
+            lines += [f"    {example}" for example in problem.examples]
+        return "\n".join(lines if self.problems else [*lines, "No problems found."])
+
+
+def summarise(labels: LabelSet) -> LabelSummary:
+    """Count a set's images and boxes, by split and class."""
     splits: dict[str, dict] = {
         split: {
-            "images": len(pictures),
-            "empty_images": sum(not len(picture.labels) for picture in pictures),
+            "images": len(images),
+            "empty_images": sum(not len(image.labels) for image in images),
             "boxes": sum(counts := labels.box_counts(split)),
             "boxes_per_class": dict(zip(labels.classes, counts, strict=True)),
         }
-        for split, pictures in labels.splits.items()
+        for split, images in labels.splits.items()
     }
     notes = list(labels.notes)
     for split, outcome in (("train", "cannot be learnt"), ("val", "have no AP")):
         per_class = splits[split]["boxes_per_class"] if split in splits else {}
         if absent := [name for name, count in per_class.items() if not count]:
             notes.append(f"Classes without a box in {split}, which {outcome}: {', '.join(absent)}.")
-    return {
-        "source": str(labels.source),
-        "format": labels.format,
-        "images": sum(split["images"] for split in splits.values()),
-        "boxes": sum(split["boxes"] for split in splits.values()),
-        "classes": labels.classes,
-        "declared_classes": labels.declared_classes,
-        "splits": splits,
-        "problems": [asdict(problem) for problem in labels.problems.values()],
-        "notes": notes,
-    }
-
-
-def describe(summary: dict) -> str:
-    splits = summary["splits"].values()
-    rows = [["", *summary["splits"]]]
-    rows += [["pictures", *(s["images"] for s in splits)]]
-    rows += [["  empty", *(s["empty_images"] for s in splits)]]
-    rows += [["boxes", *(s["boxes"] for s in splits)]]
-    rows += [
-        [f"  {name}", *(s["boxes_per_class"][name] for s in splits)] for name in summary["classes"]
-    ]
-    lines = [f"{summary['source']} ({summary['format']})", table(rows), *summary["notes"]]
-    for problem in summary["problems"]:
-        lines.append(f"{problem['count']} x {problem['kind']}:")
-        lines += [f"    {example}" for example in problem["examples"]]
-    return "\n".join(lines if summary["problems"] else [*lines, "No problems found."])
-
-
-def table(rows: Sequence[Sequence[object]]) -> str:
-    """Plain text, with the first column on the left and the others on the right."""
-    cells = [[str(cell) for cell in row] for row in rows]
-    first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, values, others)]) for name, *values in cells
+    return LabelSummary(
+        source=str(labels.source),
+        format=labels.format,
+        images=sum(split["images"] for split in splits.values()),
+        boxes=sum(split["boxes"] for split in splits.values()),
+        classes=labels.classes,
+        declared_classes=labels.declared_classes,
+        splits=splits,
+        problems=list(labels.problems.values()),
+        notes=notes,
     )

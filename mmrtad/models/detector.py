@@ -13,13 +13,13 @@ from mmengine import ConfigDict
 from mmengine.utils import apply_to
 from torch import Tensor, nn
 
-from mmrtad.errors import InputError, some
-from mmrtad.models.boxes import BoxBatch
-from mmrtad.models.decoding import DECODERS, decode
-from mmrtad.models.full_precision import avoid_bad_bf16
-from mmrtad.models.head import SharedHead
-from mmrtad.models.suppression import select_detections
-from mmrtad.models.widths import replace_tensors
+from mmrtad.errors import InputError, list_first
+from mmrtad.models.box_batch import BoxBatch
+from mmrtad.models.dense_heads.decoding import DECODERS, decode
+from mmrtad.models.dense_heads.postprocess import select_detections
+from mmrtad.models.dense_heads.shared_head import SharedHead
+from mmrtad.models.layers.full_precision import avoid_bad_bf16
+from mmrtad.models.layers.widths import replace_tensors
 
 
 @MODELS.register_module()
@@ -75,7 +75,7 @@ class PrunableDetector(SingleStageDetector):
         own = self.state_dict()
         for kind, keys in (("lack", own.keys() - saved), ("have no use for", saved.keys() - own)):
             if keys:
-                raise InputError(f"The weights do not fit: they {kind} {some(sorted(keys))}.")
+                raise InputError(f"The weights do not fit: they {kind} {list_first(sorted(keys))}.")
         narrower = {}
         for key, tensor in own.items():
             shape = saved[key].shape
@@ -114,7 +114,7 @@ class PrunableDetector(SingleStageDetector):
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
     ) -> SampleList:
-        """Each picture at its own shape, so that no result depends on the rest of the batch."""
+        """Each image at its own shape, so that no result depends on the rest of the batch."""
         rows_by_shape = defaultdict(list)
         for row, sample in enumerate(batch_data_samples):
             rows_by_shape[tuple(sample.get("pad_shape", batch_inputs.shape[2:]))[:2]].append(row)
@@ -127,8 +127,10 @@ class PrunableDetector(SingleStageDetector):
         """As an export would, so that validation's AP and threshold hold for `detect`."""
         head = self.bbox_head
         if type(head) in DECODERS and self.test_cfg["nms"].get("type", "nms") == "nms":
-            found = select_detections(*decode(head, self(inputs)), samples, self.test_cfg, rescale)
-            self.add_pred_to_datasample(samples, found)
+            detections = select_detections(
+                *decode(head, self(inputs)), samples, self.test_cfg, rescale
+            )
+            self.add_pred_to_datasample(samples, detections)
         else:
             super().predict(inputs, samples, rescale)
 

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from mmrtad.errors import InputError
-from mmrtad.files import write_atomically
-from mmrtad.geometry.letterbox import PAD_VALUE
 from mmrtad.models.detector import PrunableDetector
-from mmrtad.models.widths import conv_widths
+from mmrtad.models.layers.widths import conv_widths
+from mmrtad.structures.letterbox import PAD_VALUE
+from mmrtad.utils.files import write_atomically
 
 FORMAT_VERSION = 1
 

@@ -49,7 +49,7 @@ class Cost:
 
 @dataclass(eq=False)
 class Layer:
-    """A layer's place in the graph, over all its calls in one forward pass of one picture."""
+    """A layer's place in the graph, over all its calls in one forward pass of one image."""
 
     module: nn.Module
     inputs: Channels

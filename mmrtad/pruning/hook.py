@@ -7,10 +7,10 @@ import torch
 from mmdet.registry import HOOKS
 from mmengine.dist import broadcast_object_list, get_world_size, is_main_process
 from mmengine.hooks import EMAHook, Hook
-from mmengine.model import is_model_wrapper
 from mmengine.runner import BaseLoop, Runner
 from torch import Tensor, nn
 
+from mmrtad.compat.runner import unwrap_model
 from mmrtad.errors import InputError
 from mmrtad.pruning.groups import Cost, Graph, Group
 from mmrtad.pruning.importance import FisherScores
@@ -19,16 +19,12 @@ from mmrtad.pruning.selection import (
     full_masks,
     live_widths,
     remove_channels,
-    smallest_share,
+    smallest_fraction,
 )
 from mmrtad.pruning.surgery import Masking, cut
 from mmrtad.pruning.tracing import trace
 
 COSTS = {"memory": "activation memory", "macs": "MACs", "latency": "convs' time"}
-
-
-def unwrapped_model(runner: Runner) -> Any:
-    return runner.model.module if is_model_wrapper(runner.model) else runner.model
 
 
 def trace_detector(detector: nn.Module, size: int) -> Graph:
@@ -38,7 +34,7 @@ def trace_detector(detector: nn.Module, size: int) -> Graph:
 def check_reachable(graph: Graph, keep: float, budget: Cost, name: str = "MACs") -> None:
     if not graph.groups:
         raise InputError("The model has no group of channels that can be pruned.")
-    if keep < (floor := smallest_share(graph, budget)):
+    if keep < (floor := smallest_fraction(graph, budget)):
         raise InputError(
             f"The model cannot be pruned to {keep:g} of its {name}, only to {floor:.3f}."
         )
@@ -56,14 +52,14 @@ class GroupFisherPruningHook(Hook):
     be the network that was scored.
 
     Args:
-        keep: The share of the budget to keep.
+        keep: The fraction of the budget to keep.
         normalise: Divide scores by the `memory`, `macs` or `latency` that a channel takes.
             Latency is measured when the run starts, in OpenVINO on this machine's CPU.
-        budget: Which of those three `keep` is a share of.
+        budget: Which of those three `keep` is a fraction of.
         interval: The steps of scoring before each removal.
         max_cut: The run must be long enough for a removal to aim at no more than this
             share of the budget.
-        size: The picture size at which costs are counted.
+        size: The image size at which costs are counted.
     """
 
     priority = "ABOVE_NORMAL"
@@ -107,7 +103,7 @@ class GroupFisherPruningHook(Hook):
                 f"Pruning to {self.keep:g} takes at least {needed} steps,"
                 f" but this run has {runner.max_iters - runner.iter}; give it more epochs."
             )
-        model = unwrapped_model(runner)
+        model = unwrap_model(runner)
         self.device = next(model.parameters()).device
         self.graph = trace_detector(model, self.size)
         self.costs = {"memory": self.graph.memory, "macs": self.graph.macs}
@@ -146,13 +142,13 @@ class GroupFisherPruningHook(Hook):
         self._remove(runner, self.keep + (1 - self.keep) * steps_left / runner.max_iters)
         if steps_left == 0:
             self.scores.detach()
-            cut(unwrapped_model(runner), self.graph, self.masks)
+            cut(unwrap_model(runner), self.graph, self.masks)
             runner.optim_wrapper.optimizer.state.clear()
             self.is_cut = True
 
-    def _remove(self, runner: Runner, share: float) -> None:
+    def _remove(self, runner: Runner, fraction: float) -> None:
         before, budget = live_widths(self.masks), self.costs[self.budget]
-        remove_channels(self.masks, *self.ranking(), budget, share, self.keep)
+        remove_channels(self.masks, *self.ranking(), budget, fraction, self.keep)
         self.masking = Masking(self.graph, self.masks, self.device)
         if (widths := live_widths(self.masks)) != before:
             self.scores.reset()

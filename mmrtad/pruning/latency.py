@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mmrtad.inference.backends import import_openvino, openvino_core
+from mmrtad.compat.runtimes import import_openvino, openvino_core
 from mmrtad.pruning.groups import Cost, Graph, Term
 
 LayerTimes = list[tuple[float, float]]

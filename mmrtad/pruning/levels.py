@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from mmrtad.errors import InputError, some
+from mmrtad.errors import InputError, list_first
 
 _FINEST, _MIDDLE, _COARSEST = 0, 1, 2
 _FAMILIES = {("LSKNet", "FPN", "SharedHead"), ("ScalableDarknet", "YOLOV3Neck", "YOLOV3Head")}
@@ -25,10 +25,10 @@ class Transfer:
 
     def describe(self) -> str:
         layers = dict.fromkeys(".".join(key.split(".")[:2]) for key in self.dropped)
-        partly = f", and part of {some(self.narrowed)}" if self.narrowed else ""
+        partly = f", and part of {list_first(self.narrowed)}" if self.narrowed else ""
         return (
             f"Copied {len(self.state) - len(self.narrowed)} tensors whole{partly}; none starts"
-            f" afresh. Not copied: {len(self.dropped)} tensors, in {some(layers, limit=12)}."
+            f" afresh. Not copied: {len(self.dropped)} tensors, in {list_first(layers, limit=12)}."
         )
 
 

@@ -10,7 +10,7 @@ from mmrtad.pruning.groups import ALIGNMENT, Cost, Graph, Group
 Masks = dict[Group, Tensor]
 """For each prunable group, (width,) booleans on the CPU: true for a live channel."""
 
-OVERSHOOT = 0.01  # the share of the budget by which the result may fall below the ratio
+OVERSHOOT = 0.01  # the fraction of the budget by which the result may fall below the ratio
 
 
 def full_masks(graph: Graph) -> Masks:
@@ -21,7 +21,7 @@ def live_widths(masks: Masks) -> dict[Group, int]:
     return {group: int(mask.sum()) for group, mask in masks.items()}
 
 
-def smallest_share(graph: Graph, budget: Cost) -> float:
+def smallest_fraction(graph: Graph, budget: Cost) -> float:
     return budget(dict.fromkeys(graph.groups, ALIGNMENT)) / budget()
 
 
@@ -30,7 +30,7 @@ def remove_channels(
     scores: Mapping[Group, Tensor],
     price: Cost,
     budget: Cost,
-    share: float,
+    fraction: float,
     final_share: float,
 ) -> None:
     """Switch off the blocks that score least for their price, until `share` of the budget is left.
@@ -38,7 +38,7 @@ def remove_channels(
     A block that would overshoot `final_share` is passed over while a smaller one exists.
     """
     full, widths = budget(), live_widths(masks)
-    while (spent := budget(widths)) > share * full:
+    while (spent := budget(widths)) > fraction * full:
         options = []
         for group, width in widths.items():
             if width <= ALIGNMENT:

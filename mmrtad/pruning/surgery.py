@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from mmrtad.models.channel_layers import ChannelLayerNorm, ChannelMeanMax
-from mmrtad.models.widths import replace_tensors
+from mmrtad.models.layers.channel_layers import ChannelLayerNorm, ChannelMeanMax
+from mmrtad.models.layers.widths import replace_tensors
 from mmrtad.pruning.groups import Channels, Graph
 from mmrtad.pruning.selection import Masks
 

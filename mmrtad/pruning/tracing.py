@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
-from mmrtad.models.channel_layers import ChannelLayerNorm, ChannelMeanMax
-from mmrtad.models.widths import is_depthwise
+from mmrtad.models.layers.channel_layers import ChannelLayerNorm, ChannelMeanMax
+from mmrtad.models.layers.widths import is_depthwise
 from mmrtad.pruning.groups import Channels, Graph, Group, Layer, Term
 
 _LAYERS = (nn.Conv2d, _BatchNorm, ChannelLayerNorm, ChannelMeanMax)
@@ -58,7 +58,7 @@ _CHANNELWISE = frozenset(
 
 
 def trace(network: nn.Module, example: Tensor) -> Graph:
-    """The graph of `network(example)`, for one (1, C, H, W) picture."""
+    """The graph of `network(example)`, for one (1, C, H, W) image."""
     tracer = _Tracer(network)
     modes = {module: module.training for module in network.modules()}
     handles = []

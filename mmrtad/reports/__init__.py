@@ -1,1 +1,1 @@
-"""Plots, annotated pictures and HTML."""
+"""Plots, annotated images and HTML."""

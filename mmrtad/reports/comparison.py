@@ -5,9 +5,9 @@ import re
 from io import StringIO
 from pathlib import Path
 
-from mmrtad.files import write_atomically
-from mmrtad.inference.writers import as_text
 from mmrtad.reports.plots import accuracy_against_latency
+from mmrtad.utils.files import write_atomically
+from mmrtad.utils.formatting import as_text
 
 # Key, heading and format. The figures are those of the RTAD paper's table 3.
 _COLUMNS = (

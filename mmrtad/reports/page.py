@@ -11,13 +11,15 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from mmrtad.files import write_atomically
-from mmrtad.geometry.overlap import box_areas
-from mmrtad.labels.record import Picture
-from mmrtad.metrics.evaluation import Evaluation
-from mmrtad.pictures import READ_ERRORS
+from mmrtad.evaluation.evaluation import Evaluation
+from mmrtad.labels.record import LabelledImage
+from mmrtad.labels.summary import LabelSummary
 from mmrtad.reports import plots
-from mmrtad.reports.annotate import COLOURS, Mark, annotated
+from mmrtad.reports.contact_sheet import annotated
+from mmrtad.structures.boxes import box_areas
+from mmrtad.structures.drawing import COLOURS, Mark
+from mmrtad.utils.files import write_atomically
+from mmrtad.utils.images import READ_ERRORS
 
 _EXAMPLES = 9
 _MISTAKE_COLOUR = "#FF2D2D"
@@ -34,11 +36,11 @@ class TrainingRecord:
 def write_report(
     path: Path,
     evaluation: Evaluation,
-    data: dict,
+    data: LabelSummary,
     size: int,
     training: TrainingRecord | None = None,
 ) -> None:
-    """`data` is the label set's summary."""
+    """Write the report on an evaluation, and on the training before it if there was one."""
     classes, mistakes = evaluation.classes, evaluation.mistakes
     figures = {
         "precision": plots.precision_recall_curves(evaluation.curves.precision[:, 0, 0], classes),
@@ -56,7 +58,7 @@ def write_report(
         scores=evaluation.scores(),
         box_counts=dict(zip(classes, mistakes.confusion.sum(axis=1).tolist(), strict=False)),
         data=data,
-        data_name=os.path.basename(data["source"]),
+        data_name=os.path.basename(data.source),
         size=size,
         phases=training.phases if training else [],
         narrowed=narrowed,
@@ -73,49 +75,49 @@ def _data_url(media_type: str, content: bytes) -> str:
 
 def _worst_misses(evaluation: Evaluation) -> list[dict]:
     """The largest animals that nothing found."""
-    truth, missed = evaluation.truth, evaluation.mistakes.missed
-    owners = truth.pictures[missed]
-    frames = np.array([picture.width * picture.height for picture in evaluation.pictures])
-    shares = box_areas(truth.boxes[missed]) / frames[owners]
+    ground_truth, missed = evaluation.ground_truth, evaluation.mistakes.missed
+    owners = ground_truth.images[missed]
+    frames = np.array([image.width * image.height for image in evaluation.images])
+    fractions = box_areas(ground_truth.boxes[missed]) / frames[owners]
 
     def mark(row: int) -> Mark:
-        name = evaluation.classes[truth.labels[missed[row]]]
-        return Mark(truth.boxes[missed[row]], f"missed {name}", _MISTAKE_COLOUR)
+        name = evaluation.classes[ground_truth.labels[missed[row]]]
+        return Mark(ground_truth.boxes[missed[row]], f"missed {name}", _MISTAKE_COLOUR)
 
-    return _examples(evaluation, [(owners[row], mark(row)) for row in _worst(shares, owners)])
+    return _examples(evaluation, [(owners[row], mark(row)) for row in _worst(fractions, owners)])
 
 
 def _worst_false_alarms(evaluation: Evaluation) -> list[dict]:
     """The most confident detections on no labelled animal."""
-    found = evaluation.mistakes.false_alarms
+    detections = evaluation.mistakes.false_alarms
 
     def mark(row: int) -> Mark:
-        text = f"{evaluation.classes[found.labels[row]]} {found.scores[row]:.2f}"
-        return Mark(found.boxes[row], text, _MISTAKE_COLOUR)
+        text = f"{evaluation.classes[detections.labels[row]]} {detections.scores[row]:.2f}"
+        return Mark(detections.boxes[row], text, _MISTAKE_COLOUR)
 
-    rows = _worst(found.scores, found.pictures)
-    return _examples(evaluation, [(found.pictures[row], mark(row)) for row in rows])
+    rows = _worst(detections.scores, detections.images)
+    return _examples(evaluation, [(detections.images[row], mark(row)) for row in rows])
 
 
-def _worst(badness: np.ndarray, pictures: np.ndarray) -> list[int]:
-    """The worst rows, each from another picture."""
+def _worst(badness: np.ndarray, images: np.ndarray) -> list[int]:
+    """The worst rows, each from another image."""
     order = np.argsort(-badness, kind="stable")
-    _, firsts = np.unique(pictures[order], return_index=True)
+    _, firsts = np.unique(images[order], return_index=True)
     return order[np.sort(firsts)[:_EXAMPLES]].tolist()
 
 
 def _examples(evaluation: Evaluation, mistakes: Sequence[tuple[int, Mark]]) -> list[dict]:
     examples = []
     for index, mistake in mistakes:
-        picture: Picture = evaluation.pictures[index]
-        labelled = [Mark(box, "", COLOURS[5]) for box in picture.boxes]
+        image: LabelledImage = evaluation.images[index]
+        labelled = [Mark(box, "", COLOURS[5]) for box in image.boxes]
         encoded = BytesIO()
         try:
-            annotated(picture, [*labelled, mistake]).save(encoded, "JPEG", quality=80)
+            annotated(image, [*labelled, mistake]).save(encoded, "JPEG", quality=80)
         except READ_ERRORS:
             continue  # gone since it was scored; not worth losing the report over
         source = _data_url("image/jpeg", encoded.getvalue())
         examples.append(
-            {"source": source, "name": os.path.basename(picture.path), "text": mistake.text}
+            {"source": source, "name": os.path.basename(image.path), "text": mistake.text}
         )
     return examples

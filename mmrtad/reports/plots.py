@@ -12,8 +12,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from mmrtad.metrics.average_precision import RECALLS
-from mmrtad.reports.annotate import COLOURS
+from mmrtad.evaluation.average_precision import RECALLS
+from mmrtad.structures.drawing import COLOURS
 
 MAX_PLOTTED_CLASSES = 60
 _MARKERS = "os^Dv<>"
@@ -96,10 +96,10 @@ def confusion_matrix(counts: np.ndarray, classes: Sequence[str]) -> Figure:
     side = max(4.4, 0.3 * len(names) + 2)
     figure = Figure(figsize=(side + 0.4, side))
     axes = figure.subplots()
-    shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
+    fractions = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+    axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     for row, column in zip(*np.nonzero(counts), strict=True):
-        colour = "white" if shares[row, column] > 0.55 else "black"
+        colour = "white" if fractions[row, column] > 0.55 else "black"
         axes.text(
             column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=8
         )

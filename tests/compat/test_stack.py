@@ -10,7 +10,7 @@ from mmengine.logging import HistoryBuffer
         "mmrtad, mmdet.apis",
         "mmdet, mmrtad, mmdet.apis",
         "mmrtad.pruning.hook",
-        "mmrtad.workflows.fit",
+        "mmrtad.training.fit",
     ],
 )
 def test_components_register_in_any_import_order(imports):

@@ -1,15 +1,15 @@
 import pytest
 import torch
-from helpers import build, make_runner, random_truth, tiny_config, weights
+from helpers import build, make_runner, random_ground_truth, tiny_config, weights
 
 from mmrtad.engine.compiled_loss import CompiledLoss
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-def loss_and_gradient(detector, loss, pictures, truth):
+def loss_and_gradient(detector, loss, images, ground_truth):
     torch.manual_seed(1)
-    total = sum(loss(pictures, truth).values())
+    total = sum(loss(images, ground_truth).values())
     return total.detach(), torch.autograd.grad(total, detector.backbone.patch_embed1.proj.weight)
 
 
@@ -25,8 +25,8 @@ def test_buckets_give_the_eager_loss_from_one_graph_each():
         detector.loss, batch_size=2, buckets=(2, 5), backend=backend, fullgraph=True
     )
     # The last two are too crowded and too short for any bucket.
-    for count, per_picture in ((2, 0), (2, 1), (2, 2), (2, 3), (2, 5), (2, 9), (1, 1)):
-        batch = torch.randn(count, 3, 64, 64), random_truth(count, per_picture, 64)
+    for count, per_image in ((2, 0), (2, 1), (2, 2), (2, 3), (2, 5), (2, 9), (1, 1)):
+        batch = torch.randn(count, 3, 64, 64), random_ground_truth(count, per_image, 64)
         torch.testing.assert_close(
             *(loss_and_gradient(detector, loss, *batch) for loss in (compiled, detector.loss))
         )

@@ -4,31 +4,31 @@ import pytest
 import timm
 import torch
 from helpers import TINY, build, make_runner, random_model_file, tiny_config, tiny_fit, weights
-from label_files import save_picture
+from label_files import save_image
 from mmengine import Config
 from safetensors.torch import save_file
 
-from mmrtad.data.unlabelled import unlabelled_pictures
+from mmrtad.datasets.unlabelled import unlabelled_images
 from mmrtad.errors import InputError
 from mmrtad.labels.reading import read_labels
-from mmrtad.models.imitation import prediction_loss, unexplained_share
-from mmrtad.workflows.catalogue import find_config
-from mmrtad.workflows.configs import load_config
-from mmrtad.workflows.options import FitOptions
-from mmrtad.workflows.preflight import check_fit
+from mmrtad.models.losses.distillation import prediction_loss, unexplained_variance
+from mmrtad.training.checks import check_fit
+from mmrtad.training.configs import load_config
+from mmrtad.training.model_zoo import find_config
+from mmrtad.training.options import FitOptions
 
 
 def test_feature_loss_and_its_gradient_are_those_of_least_squares(monkeypatch):
-    monkeypatch.setattr("mmrtad.models.imitation._RIDGE", 0)
+    monkeypatch.setattr("mmrtad.models.losses.distillation._RIDGE", 0)
     student, teacher = torch.randn(2, 5, 6, 6, requires_grad=True), torch.randn(2, 7, 6, 6)
     x, y = (maps.permute(0, 2, 3, 1).flatten(0, 2) for maps in (student, teacher))
     x = torch.cat([x, torch.ones(len(x), 1)], dim=1)
     expected = (x @ torch.linalg.pinv(x) @ y - y).square().sum() / (y - y.mean(0)).square().sum()
-    loss = unexplained_share(student, teacher)
+    loss = unexplained_variance(student, teacher)
     torch.testing.assert_close(loss, expected)
     torch.testing.assert_close(*(torch.autograd.grad(value, student) for value in (loss, expected)))
     mixed = torch.nn.Conv2d(5, 7, 1)(student)
-    assert unexplained_share(student, mixed) < 1e-6
+    assert unexplained_variance(student, mixed) < 1e-6
 
 
 def test_prediction_loss_by_hand():
@@ -75,10 +75,10 @@ def test_teacher_with_other_classes_is_refused_before_training(drawn, tmp_path):
 def test_pretraining_learns_features_from_unlabelled_pictures(drawn, tmp_path):
     (tmp_path / "more").mkdir()
     for index in range(8):
-        save_picture(tmp_path / f"more/{index}.jpg")
+        save_image(tmp_path / f"more/{index}.jpg")
     (tmp_path / "more/copy.jpg").write_bytes((drawn / "val/0000.jpg").read_bytes())
     (tmp_path / "more/broken.jpg").touch()
-    assert len(unlabelled_pictures(tmp_path / "more", read_labels(drawn))) == 8
+    assert len(unlabelled_images(tmp_path / "more", read_labels(drawn))) == 8
     teacher = timm.create_model("vit_small_patch14_dinov2")
     save_file(teacher.state_dict(), tmp_path / "model.safetensors")
     options = dict(pretrain_epochs=3, unlabelled=tmp_path / "more", dino_weights=str(tmp_path))
@@ -96,6 +96,6 @@ def test_network_that_needs_its_config_is_fine_tuned_without_a_teacher(drawn, tm
     config = tmp_path / "tanh.py"
     neck = 'dict(neck=dict(act_cfg=dict(type="Tanh")))'
     config.write_text(f"_base_ = {str(find_config(TINY))!r}\nmodel = {neck}")
-    options = FitOptions(drawn, tmp_path / "out", model=str(config), size=64)
+    options = FitOptions(data=drawn, out=tmp_path / "out", model=str(config), size=64)
     plan = check_fit(options, read_labels(drawn), torch.device("cpu"))
     assert not plan.configs["finetune"].get("custom_hooks")

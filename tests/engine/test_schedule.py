@@ -7,12 +7,12 @@ from label_files import edit_json
 from mmcv.transforms import BaseTransform
 from mmdet.registry import TRANSFORMS
 
-from mmrtad.cli.main import main
+from mmrtad.commands.main import main
 from mmrtad.engine.ema import RunLengthEMAHook
 from mmrtad.engine.schedule import FlatCosineLR, StageSwitchHook
-from mmrtad.models.boxes import BoxBatch
-from mmrtad.workflows.catalogue import find_config
-from mmrtad.workflows.drawing import draw_data_set
+from mmrtad.models.box_batch import BoxBatch
+from mmrtad.training.model_zoo import find_config
+from mmrtad.utils.toy_data import draw_data_set
 
 
 def rates(steps):
@@ -146,10 +146,14 @@ def test_empty_frames_reach_the_loss_in_both_stages(tmp_path, base):
     runner, batches = make_runner(tiny_config(tmp_path / "data", tmp_path / "out", base)), []
     loss = runner.model.loss
 
-    def watch(pictures, truth):
-        boxes = truth if isinstance(truth, BoxBatch) else BoxBatch.from_samples(truth)
-        batches.append((len(pictures), len(boxes)))
-        return loss(pictures, truth)
+    def watch(images, ground_truth):
+        boxes = (
+            ground_truth
+            if isinstance(ground_truth, BoxBatch)
+            else BoxBatch.from_samples(ground_truth)
+        )
+        batches.append((len(images), len(boxes)))
+        return loss(images, ground_truth)
 
     runner.model.loss = watch
     runner.train()

@@ -7,18 +7,18 @@ from PIL import Image
 
 import mmrtad
 from mmrtad.errors import InputError
-from mmrtad.geometry.letterbox import Letterbox
-from mmrtad.inference.card import ModelCard
+from mmrtad.inference.job.records import Animal, Record, examine
 from mmrtad.inference.predictor import Predictor
-from mmrtad.inference.records import Animal, Record, examine
+from mmrtad.structures.letterbox import Letterbox
+from mmrtad.structures.metadata import ModelMetadata
 
-CARD = ModelCard(("gnu", "zebra", "Person"), 64, 0.3, 0.65)
+METADATA = ModelMetadata(("gnu", "zebra", "Person"), 64, 0.3, 0.65)
 WHOLE = Letterbox((640, 640), 640)
 
 
 def predictor(boxes, scores, confident=0.3):
     answer = np.array(boxes, "f4").reshape(-1, 4), np.array(scores, "f4").reshape(-1, 3)
-    return Predictor(lambda pixels, alone: answer, CARD, 0.01, confident)
+    return Predictor(lambda pixels, alone: answer, METADATA, 0.01, confident)
 
 
 def test_no_detection_and_one():

@@ -9,7 +9,7 @@ from label_files import (
     coco_content,
     edit_json,
     problem,
-    save_picture,
+    save_image,
     small_set,
     write_coco,
     write_voc,
@@ -20,7 +20,7 @@ from mmrtad.errors import InputError
 from mmrtad.labels import loading
 from mmrtad.labels.reading import read_labels
 from mmrtad.labels.summary import summarise
-from mmrtad.pictures import read_picture
+from mmrtad.utils.images import read_image
 
 SHOTS = small_set()
 
@@ -60,7 +60,7 @@ def test_bare_coco_with_string_ids_and_foreign_paths(edited):
 
     labels = edited(strip)
     assert_reads_as(labels, SHOTS)
-    assert labels.pictures("train")[0].areas.tolist() == [600, 1400]
+    assert labels.images("train")[0].areas.tolist() == [600, 1400]
 
 
 def scale_boxes(coco, factor):
@@ -98,7 +98,7 @@ def test_faulty_boxes_are_counted_by_reason(edited):
             {"image_id": 3, "category_id": 1, "bbox": b} for b in faulty
         )
     )
-    assert labels.pictures("train")[2].boxes.tolist() == [[70, 0, 80, 17]]
+    assert labels.images("train")[2].boxes.tolist() == [[70, 0, 80, 17]]
     assert [
         problem(labels, words).count for words in ("zero-size", "clipped", "outside", "not numbers")
     ] == [1] * 4
@@ -128,57 +128,55 @@ def test_species_without_a_box_is_not_background(tmp_path):
 
 def test_crowd_and_difficult_regions_are_marked(edited, tmp_path):
     labels = edited(lambda c: c["annotations"][1].update(iscrowd=1))
-    assert labels.pictures("train")[0].ignored.tolist() == [False, True]
+    assert labels.images("train")[0].ignored.tolist() == [False, True]
     path = write_voc(tmp_path / "voc", SHOTS) / "train/a.xml"
     path.write_text(path.read_text().replace("<difficult>0", "<difficult>1", 1))
     labels = read_labels(tmp_path / "voc")
-    assert labels.pictures("train")[0].ignored.tolist() == [True, False]
-    assert summarise(labels)["boxes"] == 4
+    assert labels.images("train")[0].ignored.tolist() == [True, False]
+    assert summarise(labels).boxes == 4
 
 
-def one_picture_set(root, stated_size, box, orientation=1, suffix=".jpg"):
+def one_image_set(root, stated_size, box, orientation=1, suffix=".jpg"):
     """An 80 x 60 file, black but for a white patch from (8, 16) to (32, 32)."""
-    picture, exif = Image.new("RGB", (80, 60)), Image.Exif()
-    ImageDraw.Draw(picture).rectangle((8, 16, 31, 31), "white")
+    image, exif = Image.new("RGB", (80, 60)), Image.Exif()
+    ImageDraw.Draw(image).rectangle((8, 16, 31, 31), "white")
     exif[0x0112] = orientation
-    picture.save(root / f"a{suffix}", exif=exif)
-    save_picture(root / "b.jpg")
+    image.save(root / f"a{suffix}", exif=exif)
+    save_image(root / "b.jpg")
     shots = [Shot(f"a{suffix}", [("gnu", *box)], size=stated_size), SHOTS[1]]
     (root / "labels.json").write_text(json.dumps(coco_content(shots)))
     return read_labels(root)
 
 
 def white_box(path):
-    return read_picture(str(path)).convert("L").point(lambda value: value > 128).getbbox()
+    return read_image(str(path)).convert("L").point(lambda value: value > 128).getbbox()
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_boxes_land_on_the_animal_in_rotated_pictures(tmp_path, orientation, suffix):
     path = tmp_path / f"a{suffix}"
-    cases = [one_picture_set(tmp_path, (80, 60), (8, 16, 32, 32), orientation, suffix)]
+    cases = [one_image_set(tmp_path, (80, 60), (8, 16, 32, 32), orientation, suffix)]
     if orientation <= 4 or suffix == ".tif":  # nothing shows which frame the boxes were drawn in
         cases.clear()
     cases.append(
-        one_picture_set(
-            tmp_path, read_picture(str(path)).size, white_box(path), orientation, suffix
-        )
+        one_image_set(tmp_path, read_image(str(path)).size, white_box(path), orientation, suffix)
     )
     for labels in cases:
-        (picture,) = (p for p in labels.pictures() if p.path == str(path))
-        np.testing.assert_allclose(picture.boxes[0], white_box(path), atol=1)
+        (image,) = (p for p in labels.images() if p.path == str(path))
+        np.testing.assert_allclose(image.boxes[0], white_box(path), atol=1)
 
 
 def test_swapped_size_without_exif_names_the_conflict(tmp_path):
-    labels = one_picture_set(tmp_path, (60, 80), (8, 16, 32, 32))
-    assert len(labels.pictures()) == 1
+    labels = one_image_set(tmp_path, (60, 80), (8, 16, 32, 32))
+    assert len(labels.images()) == 1
     assert "a.jpg is 80x60, stated 60x80" in problem(labels, "conflicts").examples[0]
 
 
 def test_boxes_follow_a_picture_that_was_scaled_down(tmp_path):
-    labels = one_picture_set(tmp_path, (800, 600), (80, 160, 320, 320))
-    (picture,) = (p for p in labels.pictures() if p.path.endswith("a.jpg"))
-    np.testing.assert_allclose(picture.boxes[0], [8, 16, 32, 32])
+    labels = one_image_set(tmp_path, (800, 600), (80, 160, 320, 320))
+    (image,) = (p for p in labels.images() if p.path.endswith("a.jpg"))
+    np.testing.assert_allclose(image.boxes[0], [8, 16, 32, 32])
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b"text"])
@@ -214,8 +212,8 @@ def test_missing_split_is_made_by_the_largest_unit(tmp_path, locations, sequence
     edit_json(write_coco(tmp_path / "one", shots, "labels.json", "images") / "labels.json", place)
     labels = read_labels(tmp_path / "one")
     assert f"by {unit}" in labels.notes[0]
-    assert [len(labels.pictures(split)) for split in ("train", "val")] == [24, 6]
-    train, val = ({getattr(p, unit, p.path) for p in labels.pictures(s)} for s in ("train", "val"))
+    assert [len(labels.images(split)) for split in ("train", "val")] == [24, 6]
+    train, val = ({getattr(p, unit, p.path) for p in labels.images(s)} for s in ("train", "val"))
     assert not train & val
     assert (
         read_labels(shutil.copytree(tmp_path / "one", tmp_path / "moved")).digest()

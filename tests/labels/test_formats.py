@@ -9,7 +9,7 @@ from label_files import (
     Shot,
     assert_reads_as,
     problem,
-    save_picture,
+    save_image,
     small_set,
     voc_text,
     write_coco,
@@ -70,7 +70,7 @@ def test_african_wildlife_reads_the_same_in_each_format(real_data, tmp_path, for
 
 
 @pytest.mark.parametrize(
-    ("labels", "pictures"),
+    ("labels", "images"),
     [
         ("annotations/instances_{split}2017.json", "{split}2017"),
         ("annotations/{split}.json", "images/{split}"),
@@ -78,14 +78,14 @@ def test_african_wildlife_reads_the_same_in_each_format(real_data, tmp_path, for
         ("{split}/labels.json", "{split}/data"),
     ],
 )
-def test_usual_coco_layouts(tmp_path, labels, pictures):
-    assert_reads_as(read_labels(write_coco(tmp_path, SHOTS, labels, pictures)), SHOTS)
+def test_usual_coco_layouts(tmp_path, labels, images):
+    assert_reads_as(read_labels(write_coco(tmp_path, SHOTS, labels, images)), SHOTS)
 
 
 def test_one_coco_file_takes_its_own_splits_pictures(tmp_path):
     labels = read_labels(write_coco(tmp_path, SHOTS) / "val.json")
     assert labels.held_out
-    assert {p.path for p in labels.pictures()} == {
+    assert {p.path for p in labels.images()} == {
         str(tmp_path / "val" / n) for n in ("a.jpg", "c.jpg")
     }
 
@@ -93,7 +93,7 @@ def test_one_coco_file_takes_its_own_splits_pictures(tmp_path):
 def test_missing_picture_is_not_replaced_by_a_namesake(tmp_path):
     (write_coco(tmp_path, SHOTS) / "val/a.jpg").unlink()
     labels = read_labels(tmp_path)
-    assert [p.path for p in labels.pictures("val")] == [str(tmp_path / "val/c.jpg")]
+    assert [p.path for p in labels.images("val")] == [str(tmp_path / "val/c.jpg")]
     assert problem(labels, "not found").examples == ["a.jpg"]
 
 
@@ -103,7 +103,7 @@ def test_absent_camera_folder_does_not_borrow_anothers_pictures(tmp_path):
     for site in "bc":
         shutil.rmtree(tmp_path / "images" / site)
     labels = read_labels(tmp_path)
-    assert len(labels.pictures()) == 3 and problem(labels, "not found").count == 6
+    assert len(labels.images()) == 3 and problem(labels, "not found").count == 6
 
 
 def test_ap10k_is_split_1s_train_against_val_and_test(tmp_path):
@@ -114,7 +114,7 @@ def test_ap10k_is_split_1s_train_against_val_and_test(tmp_path):
         name = f"annotations/ap10k-{{split}}-split{number}.json"
         write_coco(tmp_path, shots, name, "data", classes=["zebra", "bat", "gnu"])
     labels = read_labels(tmp_path)
-    assert {split: len(pictures) for split, pictures in labels.splits.items()} == {
+    assert {split: len(images) for split, images in labels.splits.items()} == {
         "train": 2,
         "val": 2,
     }
@@ -141,12 +141,12 @@ def test_yolo_with_picture_lists_and_paths_from_windows(tmp_path):
 
 def test_missing_picture_in_a_yolo_list_is_not_replaced_by_a_namesake(tmp_path):
     for name in ("site/a", "site/b", "c"):
-        save_picture(tmp_path / f"{name}.jpg")
+        save_image(tmp_path / f"{name}.jpg")
         (tmp_path / f"{name}.txt").write_text("0 0.5 0.5 0.5 0.5")
     (tmp_path / "list.txt").write_text("site/a.jpg\nsite/b.jpg\nsite/c.jpg")
     (tmp_path / "data.yaml").write_text("train: list.txt\nnames: [gnu]")
     labels = read_labels(tmp_path)
-    assert len(labels.pictures()) == 2 and problem(labels, "not found").examples == ["site/c.jpg"]
+    assert len(labels.images()) == 2 and problem(labels, "not found").examples == ["site/c.jpg"]
 
 
 def test_yolo_polygons_and_keypoints_give_boxes(tmp_path):
@@ -165,7 +165,7 @@ def test_voc_devkit_with_image_sets(tmp_path):
     for folder in ("Annotations", "ImageSets/Main"):
         (year / folder).mkdir(parents=True)
     for i, shot in enumerate(shots):
-        save_picture(year / "JPEGImages" / shot.name)
+        save_image(year / "JPEGImages" / shot.name)
         (year / f"Annotations/{i}.xml").write_text(voc_text(shot))
     for name, text in (("train", "0\n1\n2\n"), ("val", "3\n4\n"), ("trainval", "0\n1\n2\n3\n4\n")):
         (year / f"ImageSets/Main/{name}.txt").write_text(text)
@@ -266,7 +266,7 @@ def test_xml_entities_are_never_expanded(tmp_path):
     ],
 )
 def test_real_samples(real_data, folder, images, boxes, classes, declared):
-    summary = summarise(read_labels(real_data / "samples" / folder))
+    summary = vars(summarise(read_labels(real_data / "samples" / folder)))
     assert (summary["images"], summary["boxes"], summary["classes"]) == (images, boxes, classes)
     assert declared in (None, len(summary["declared_classes"]))
 

@@ -1,9 +1,10 @@
 import json
 
 import pytest
-from label_files import problem, save_picture
+from label_files import problem, save_image
 
 from mmrtad.errors import InputError
+from mmrtad.labels.options import LabelOptions
 from mmrtad.labels.reading import read_labels
 
 BOX = [0.25, 0.5, 0.5, 0.25]
@@ -26,14 +27,14 @@ def write_results(root, found=FOUND):
         for name, boxes in found.items()
     ]
     for name in found:
-        save_picture(root / name)
+        save_image(root / name)
     content = {"images": images, "detection_categories": {"1": "animal", "2": "person"}}
     (root / "md.json").write_text(json.dumps(content))
     return root / "md.json"
 
 
 def assert_expected(labels):
-    by_name = {"/".join(p.path.replace("\\", "/").split("/")[-2:]): p for p in labels.pictures()}
+    by_name = {"/".join(p.path.replace("\\", "/").split("/")[-2:]): p for p in labels.images()}
     assert by_name.keys() == {"gnu/1.jpg", "zebra/1.jpg", "empty/3.jpg"}
     assert labels.classes == ["gnu", "zebra"]
     assert by_name["gnu/1.jpg"].boxes.tolist() == [[20, 30, 60, 45]] * 2
@@ -65,7 +66,9 @@ def test_species_from_tables_as_people_save_them(tmp_path, header, row):
         for file, species in ROWS
     ]
     (tmp_path / "tags.csv").write_bytes("\n".join([header, *lines]).encode())
-    assert_expected(read_labels(write_results(tmp_path), tmp_path / "tags.csv"))
+    assert_expected(
+        read_labels(write_results(tmp_path), LabelOptions(species=tmp_path / "tags.csv"))
+    )
 
 
 @pytest.mark.parametrize(
@@ -81,14 +84,14 @@ def test_species_from_tables_as_people_save_them(tmp_path, header, row):
 def test_ambiguous_table_says_why(tmp_path, content, message):
     (tmp_path / "tags.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
-        read_labels(write_results(tmp_path), tmp_path / "tags.csv")
+        read_labels(write_results(tmp_path), LabelOptions(species=tmp_path / "tags.csv"))
 
 
 def test_two_species_in_one_picture_are_not_guessed_at(tmp_path):
     (tmp_path / "tags.csv").write_text(
         "file,species\ngnu/1.jpg,gnu\ngnu/1.jpg,zebra\nzebra/1.jpg,zebra\n"
     )
-    labels = read_labels(write_results(tmp_path), tmp_path / "tags.csv")
+    labels = read_labels(write_results(tmp_path), LabelOptions(species=tmp_path / "tags.csv"))
     assert labels.classes == ["zebra"] and problem(labels, "several species").count == 1
 
 

@@ -6,8 +6,8 @@ import torch
 from mmdet.models import FPN
 from torch import nn
 
-from mmrtad.models.depthwise import LargeDepthwiseConv
-from mmrtad.models.full_precision import avoid_bad_bf16
+from mmrtad.models.layers.depthwise import LargeDepthwiseConv
+from mmrtad.models.layers.full_precision import avoid_bad_bf16
 
 KERNELS = pytest.mark.parametrize("kernel", [(5, 1), (7, 3)])
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -5,8 +5,8 @@ import torch
 from helpers import build, model_config, weights
 
 from mmrtad.errors import InputError
+from mmrtad.models.layers.widths import conv_widths
 from mmrtad.models.model_file import load_detector, read_model_file, write_model_file
-from mmrtad.models.widths import conv_widths
 
 
 @pytest.fixture

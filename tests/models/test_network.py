@@ -2,15 +2,15 @@ from statistics import median
 
 import pytest
 import torch
-from helpers import PAPER, build, lively, random_truth
+from helpers import PAPER, build, lively, random_ground_truth
 from mmdet.registry import MODELS
 from mmengine.analysis import FlopAnalyzer
 from torch import nn
 
-from mmrtad.models.depthwise import LargeDepthwiseConv
-from mmrtad.models.lsknet import LSKNet
+from mmrtad.models.backbones.lsknet import LSKNet
+from mmrtad.models.layers.depthwise import LargeDepthwiseConv
 from mmrtad.pruning.hook import trace_detector
-from mmrtad.workflows.configs import load_config
+from mmrtad.training.configs import load_config
 
 
 def test_paper_config_has_the_papers_counts():
@@ -88,7 +88,10 @@ def test_tuned_path_has_plain_fp32s_gradients(size, bf16):
     for layer in plain.modules():
         if isinstance(layer, LargeDepthwiseConv):
             layer.method = "plain"
-    pictures, truth = torch.randn(1 if size > 256 else 2, 3, size, size), random_truth(1, 6, size)
+    images, ground_truth = (
+        torch.randn(1 if size > 256 else 2, 3, size, size),
+        random_ground_truth(1, 6, size),
+    )
     # One assignment for both: a rounding that flips a choice of prior is no gradient fault.
     assignments, assign = [], plain.bbox_head.assigner.assign
     plain.bbox_head.assigner.assign = lambda *args: (
@@ -98,7 +101,7 @@ def test_tuned_path_has_plain_fp32s_gradients(size, bf16):
     for detector, is_low in ((plain, False), (tuned, bf16)):
         torch.manual_seed(1)
         with torch.autocast("cpu", enabled=is_low):
-            losses = detector.loss(pictures, truth)
+            losses = detector.loss(images, ground_truth)
         assert all(loss.dtype == torch.float32 for loss in losses.values())
         sum(losses.values()).backward()
     errors = {

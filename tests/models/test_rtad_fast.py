@@ -4,12 +4,12 @@ import pytest
 import timm
 import torch
 from helpers import REPOSITORY, python, tiny_fit, weights
-from label_files import save_picture
+from label_files import save_image
 from mmdet.registry import MODELS
 from safetensors.torch import load_file, save_file
 
 from mmrtad.errors import InputError
-from mmrtad.workflows.configs import load_config
+from mmrtad.training.configs import load_config
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_weights_of_another_network_are_refused(backbone_folder):
 def test_lsknet_trains_in_mmpretrain_and_starts_a_detector(tmp_path):
     for split in ("train", "val"):
         for name in ("gnu/a.jpg", "gnu/b.jpg", "zebra/a.jpg", "zebra/b.jpg"):
-            save_picture(tmp_path / "data/classes" / split / name)
+            save_image(tmp_path / "data/classes" / split / name)
     small = ["model.backbone.depths=1,1,1,1", "model.head.num_classes=2", "train_cfg.max_epochs=1"]
     small += [f"{split}_dataloader.num_workers=0" for split in ("train", "val")]
     command = ("train", "lsknet_t_classification.py", "--work-dir=out", "--device=cpu")

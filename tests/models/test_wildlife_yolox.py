@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from helpers import TINY, build, model_config, random_truth
+from helpers import TINY, build, model_config, random_ground_truth
 from hypothesis import given
 from hypothesis import strategies as st
 from mmdet.registry import MODELS
 
+from mmrtad import evaluate
 from mmrtad.compat.deformable import deform_conv2d
-from mmrtad.corruptions import CORRUPTIONS, corrupt_in_place
-from mmrtad.models.dynamic_head import ModulatedDeformableConv
-from mmrtad.models.losses import FocalIoULoss
-from mmrtad.models.mobilevit_pooling import pool_tokens
-from mmrtad.workflows.evaluate import evaluate
+from mmrtad.models.losses.dense import FocalIoULoss
+from mmrtad.models.necks.dynamic_head import ModulatedDeformableConv
+from mmrtad.models.necks.mobilevit_pooling import pool_tokens
+from mmrtad.structures.corruptions import CORRUPTIONS, corrupt_in_place
 
 
 def assert_same_with_gradients(ours, oracle, inputs):
@@ -47,11 +47,11 @@ def test_modulated_conv_equals_torchvision():
 
 @given(st.integers(1, 7), st.integers(1, 7), st.sampled_from(["spatial", "global"]))
 def test_tokens_pool_with_those_at_their_place_in_other_patches(height, width, pooling):
-    x, reach = torch.randn(2, 3, height, width), 2 if pooling == "spatial" else 99
+    x, distances = torch.randn(2, 3, height, width), 2 if pooling == "spatial" else 99
     pooled = pool_tokens(x, pooling)
     for y, column in np.ndindex(height, width):
-        rows = [i for i in range(y % 2, height, 2) if abs(i - y) <= reach]
-        columns = [i for i in range(column % 2, width, 2) if abs(i - column) <= reach]
+        rows = [i for i in range(y % 2, height, 2) if abs(i - y) <= distances]
+        columns = [i for i in range(column % 2, width, 2) if abs(i - column) <= distances]
         torch.testing.assert_close(pooled[..., y, column], x[:, :, rows][..., columns].mean((2, 3)))
 
 
@@ -96,7 +96,7 @@ def test_each_addition_alone_trains_every_parameter(name, addition):
     ).train()
     detector.init_weights()
     with torch.autocast("cpu", enabled=addition == "dynamic" and name == TINY):
-        losses = detector.loss(torch.randn(2, 3, 96, 64), random_truth(2, 4, 64))
+        losses = detector.loss(torch.randn(2, 3, 96, 64), random_ground_truth(2, 4, 64))
     sum(losses.values()).backward()
     assert losses["loss_bbox"] > 0
     assert all(parameter.grad.isfinite().all() for parameter in detector.parameters())
@@ -109,23 +109,23 @@ def test_corruptions_are_seeded_and_spare_the_padding(kind):
     for canvas, seed in ((first, 1), (again, 1), (other, 2)):
         corrupt_in_place(canvas, (128, 80), kind, seed)
     assert (first == again).all() and (first != other).any() and (first[80:] == clean[80:]).all()
-    picture = first[:80].astype(float)
+    image = first[:80].astype(float)
     assert {
-        "night": picture.mean() < clean.mean() / 3,
-        "infrared": not picture.std(axis=2).any(),
-        "rain": picture.min() >= 25,
-        "blur": picture.std() < clean.std(),
+        "night": image.mean() < clean.mean() / 3,
+        "infrared": not image.std(axis=2).any(),
+        "rain": image.min() >= 25,
+        "blur": image.std() < clean.std(),
     }[kind]
 
 
 def test_eval_reports_repeatable_ap_under_each_corruption(exported, drawn):
-    first, second = (evaluate(exported, drawn, corrupted=True) for _ in range(2))
+    first, second = (evaluate(exported, data=drawn, corrupted=True).figures for _ in range(2))
     assert first == second and first["corrupted"].keys() == CORRUPTIONS.keys()
     assert first["corrupted"]["night"]["ap"] < first["ap"]
 
 
 def test_training_mixes_corruptions_in():
-    from mmrtad.data.cache import Tile
+    from mmrtad.datasets.cached_dataset import Tile
 
     pixels = torch.full((200, 32, 32, 3), 200, dtype=torch.uint8)
     pixels[..., ::2, :] = 40

@@ -20,7 +20,7 @@ from mmrtad.errors import InputError
 from mmrtad.models.model_file import load_detector
 from mmrtad.pruning.hook import check_reachable, trace_detector
 from mmrtad.pruning.tracing import trace
-from mmrtad.workflows.drawing import draw_data_set
+from mmrtad.utils.toy_data import draw_data_set
 
 
 def pruning_config(data, work_dir, epochs=1, base="rtad_demo.py", **hook):
@@ -70,7 +70,7 @@ def test_network_without_a_prunable_group_is_refused():
 RANK_SCRIPT = """
 import json, sys, mmrtad, mmdet, torch
 from mmengine import Config
-from mmrtad.workflows.running import build_runner, start
+from mmrtad.training.runner import build_runner, start
 start("cpu")
 runner = build_runner(Config.fromfile(sys.argv[1]))
 runner.train()

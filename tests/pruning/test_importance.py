@@ -1,15 +1,15 @@
 import pytest
 import torch
-from helpers import build, lively, random_truth
+from helpers import build, lively, random_ground_truth
 
 from mmrtad.pruning.hook import trace_detector
 from mmrtad.pruning.importance import FisherScores
 
 
-def backward(detector, pictures, truth, bf16):
+def backward(detector, images, ground_truth, bf16):
     torch.manual_seed(1)
     with torch.autocast("cpu", enabled=bf16):
-        loss = sum(detector.loss(pictures, truth).values())
+        loss = sum(detector.loss(images, ground_truth).values())
     loss.backward()
 
 
@@ -19,9 +19,9 @@ def test_score_is_the_squared_per_sample_gradient_of_explicit_masks(bf16, frozen
     detector.backbone.frozen_stages = frozen
     detector.train().bbox_head.init_weights()
     graph = trace_detector(detector, 64)
-    pictures, truth = torch.randn(3, 3, 64, 64), random_truth(3, 3, 64)
-    scores = FisherScores(graph, pictures.device)
-    backward(detector, pictures, truth, bf16)
+    images, ground_truth = torch.randn(3, 3, 64, 64), random_ground_truth(3, 3, 64)
+    scores = FisherScores(graph, images.device)
+    backward(detector, images, ground_truth, bf16)
     scores.finish_step()
     scores.detach()
 
@@ -30,7 +30,7 @@ def test_score_is_the_squared_per_sample_gradient_of_explicit_masks(bf16, frozen
         if layer.mixes_channels and layer.inputs[0] in masks:
             mask = masks[layer.inputs[0]]
             layer.module.register_forward_pre_hook(lambda _, args, mask=mask: args[0] * mask)
-    backward(detector, pictures, truth, bf16)
+    backward(detector, images, ground_truth, bf16)
     for group, mask in masks.items():
         expected = mask.grad.flatten(1).square().sum(dim=0)
         assert expected.any()

@@ -9,7 +9,7 @@ from mmrtad.errors import InputError
 from mmrtad.pruning.latency import latency_cost, time_layers
 from mmrtad.pruning.selection import full_masks, live_widths, remove_channels
 from mmrtad.pruning.tracing import trace
-from mmrtad.workflows import timing
+from mmrtad.training import timing
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from mmrtad.errors import InputError
 from mmrtad.labels.anchors import cluster_sizes
 from mmrtad.models.model_file import build_detector, read_model_file
 from mmrtad.pruning.levels import check_removable, without_level
-from mmrtad.workflows.catalogue import find_config
-from mmrtad.workflows.configs import load_config
+from mmrtad.training.configs import load_config
+from mmrtad.training.model_zoo import find_config
 
 
 def narrow_yolov3(folder, name="yolov3"):
@@ -67,11 +67,11 @@ def test_other_networks_are_refused():
             check_removable(load_config(name).model, name)
 
 
-def test_pruned_yolov3_starts_from_the_full_one_with_its_anchors(drawn, tmp_path):
+def test_pruned_yolov3_starts_from_the_full_one_with_its_anchors(drawn, tmp_path, said):
     tiny_fit(drawn, tmp_path / "full", model=narrow_yolov3(tmp_path))
-    said, small, start = [], narrow_yolov3(tmp_path, "yolov3-pruned"), tmp_path / "full/model.pth"
-    tiny_fit(drawn, tmp_path / "small", said.append, model=small, init=start)
-    assert "Not copied" in said[1] and "backbone.conv_res_block5" in said[1]
+    small, start = narrow_yolov3(tmp_path, "yolov3-pruned"), tmp_path / "full/model.pth"
+    tiny_fit(drawn, tmp_path / "small", model=small, init=start)
+    assert any("Not copied" in line and "backbone.conv_res_block5" in line for line in said())
     full, pruned = (
         read_model_file(tmp_path / name / "model.pth")["architecture"]["bbox_head"]
         for name in ("full", "small")
@@ -109,7 +109,7 @@ def test_kmeans_finds_sizes_that_differ_by_ratio_not_by_pixels(seed):
 
 def test_voc_configs_train_on_trainval_and_score_the_test_list(tmp_path, monkeypatch):
     from helpers import make_runner
-    from label_files import Shot, save_picture, voc_text
+    from label_files import Shot, save_image, voc_text
 
     lists = {"VOC2007": dict(train="a", val="b", test="c"), "VOC2012": dict(train="d", val="e")}
     for year, splits in lists.items():
@@ -117,7 +117,7 @@ def test_voc_configs_train_on_trainval_and_score_the_test_list(tmp_path, monkeyp
         for folder in ("Annotations", "ImageSets/Main"):
             (root / folder).mkdir(parents=True)
         for split, name in splits.items():
-            save_picture(root / f"JPEGImages/{name}.jpg")
+            save_image(root / f"JPEGImages/{name}.jpg")
             shot = Shot(f"{name}.jpg", [("cat", 5, 5, 50, 50)])
             (root / f"Annotations/{name}.xml").write_text(voc_text(shot))
             (root / f"ImageSets/Main/{split}.txt").write_text(name)

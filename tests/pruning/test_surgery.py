@@ -7,46 +7,46 @@ from hypothesis import strategies as st
 from mmengine.analysis import FlopAnalyzer
 from torch import nn
 
-from mmrtad.pruning.selection import full_masks, live_widths, remove_channels, smallest_share
+from mmrtad.pruning.selection import full_masks, live_widths, remove_channels, smallest_fraction
 from mmrtad.pruning.surgery import Masking, cut
 from mmrtad.pruning.tracing import trace
 
 
-def assert_masked_equals_cut(network, pictures):
-    graph = trace(network, pictures[:1])
+def assert_masked_equals_cut(network, images):
+    graph = trace(network, images[:1])
     masks = {group: torch.rand(group.width) < 0.6 for group in graph.groups}
     for mask in masks.values():
         mask[:2], mask[-1] = True, False
     with torch.no_grad():
-        whole = network.eval()(pictures)
-        Masking(graph, masks, pictures.device)
-        masked = network(pictures)
+        whole = network.eval()(images)
+        Masking(graph, masks, images.device)
+        masked = network(images)
         cut(network, graph, masks)
-        torch.testing.assert_close(network(pictures), masked, rtol=1e-7, atol=1e-7)
+        torch.testing.assert_close(network(images), masked, rtol=1e-7, atol=1e-7)
     if masks:
         with pytest.raises(AssertionError):
             torch.testing.assert_close(whole, masked, rtol=1e-7, atol=1e-7)
-    assert trace(network, pictures[:1]).macs() == graph.macs(live_widths(masks))
+    assert trace(network, images[:1]).macs() == graph.macs(live_widths(masks))
     return graph
 
 
-def settled(network, pictures):
+def settled(network, images):
     """With BatchNorm statistics of these pictures, or deep stock networks fade to their biases."""
     for layer in network.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.momentum = 1.0
     with torch.no_grad():
-        network.train()(pictures)
+        network.train()(images)
     return network
 
 
 @pytest.mark.parametrize("name", [PAPER, "rtmdet-s", "yolox-s"])
 def test_masked_and_cut_detectors_agree(name):
-    pictures = torch.randn(2, 3, 64, 64).double()
-    detector = settled(lively(build(name, num_classes=1)).double(), pictures)
-    graph = assert_masked_equals_cut(detector, pictures)
-    assert smallest_share(graph, graph.macs) < 0.15
-    assert FlopAnalyzer(detector, pictures[:1]).total() == trace(detector, pictures[:1]).macs()
+    images = torch.randn(2, 3, 64, 64).double()
+    detector = settled(lively(build(name, num_classes=1)).double(), images)
+    graph = assert_masked_equals_cut(detector, images)
+    assert smallest_fraction(graph, graph.macs) < 0.15
+    assert FlopAnalyzer(detector, images[:1]).total() == trace(detector, images[:1]).macs()
 
 
 @given(st.integers(0, 999))
@@ -58,7 +58,7 @@ def test_masked_and_cut_agree_for_any_masks(seed):
 def test_shared_convs_stay_one_object_with_one_mask():
     detector = build("rtmdet-s")
     graph = assert_masked_equals_cut(
-        settled(detector.double(), pictures := torch.randn(2, 3, 64, 64).double()), pictures
+        settled(detector.double(), images := torch.randn(2, 3, 64, 64).double()), images
     )
     levels = detector.bbox_head.cls_convs
     assert levels[0][0].conv is levels[1][0].conv is levels[2][0].conv

@@ -6,9 +6,9 @@ import pytest
 from media_files import detect
 
 import mmrtad
+from mmrtad import evaluate
 from mmrtad.labels.reading import read_labels
-from mmrtad.workflows.drawing import draw_data_set
-from mmrtad.workflows.evaluate import evaluate
+from mmrtad.utils.toy_data import draw_data_set
 
 MODEL_V1 = Path(__file__).with_name("model-v1.pth")  # `mmrtad demo` of 0.1.0, which scored 86.0
 
@@ -21,7 +21,7 @@ def drawings(tmp_path_factory):
 
 
 def test_model_file_of_version_1_scores_as_it_did(drawings):
-    assert evaluate(MODEL_V1, drawings)["ap"] == pytest.approx(86, abs=4)
+    assert evaluate(MODEL_V1, data=drawings).figures["ap"] == pytest.approx(86, abs=4)
 
 
 def test_model_file_of_version_1_counts_the_drawn_animals(drawings, tmp_path):

@@ -1,1 +1,0 @@
-"""Argument parsing and messages. Heavy imports wait until a command runs."""

@@ -1,0 +1,1 @@
+"""One file for each command. Heavy imports wait until the command runs."""

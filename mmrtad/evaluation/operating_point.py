@@ -1,0 +1,68 @@
+"""What a model gets right and wrong at one score threshold, at IoU 0.5."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mmrtad.evaluation.matching import UNMATCHED, Detections, GroundTruth, match
+
+FALLBACK_THRESHOLD = 0.3
+_HALF = np.array([0.5])
+
+
+def _match_at_half(
+    detections: Detections, ground_truth: GroundTruth, by_class: bool
+) -> tuple[Detections, np.ndarray]:
+    """The detections that are not on a crowd region, and each one's box."""
+    boxes = match(detections, ground_truth, _HALF, ground_truth.crowd[:, None], by_class)[:, 0]
+    counted = ~np.append(ground_truth.crowd, False)[boxes]
+    return detections[counted], boxes[counted]
+
+
+def best_threshold(detections: Detections, ground_truth: GroundTruth) -> tuple[float, float]:
+    """The score from which keeping detections gives the best F1, and that F1 from 0 to 100."""
+    detections, boxes = _match_at_half(detections, ground_truth, by_class=True)
+    if (boxes == UNMATCHED).all():
+        return FALLBACK_THRESHOLD, 0.0
+    order = np.argsort(-detections.scores, kind="stable")
+    scores, hits = detections.scores[order], (boxes[order] != UNMATCHED).cumsum()
+    f1 = 2 * hits / (np.arange(1, len(hits) + 1) + (~ground_truth.crowd).sum())
+    below = np.append(scores[1:], 0)
+    best = (f1 * (below < scores)).argmax()  # no threshold falls between equal scores
+    return float(scores[best] + below[best]) / 2, 100 * float(f1[best])
+
+
+@dataclass
+class Mistakes:
+    confusion: np.ndarray  # (C + 1, C + 1) labelled by predicted; the last is "nothing"
+    missed: np.ndarray  # indices of labelled boxes that no detection of any class found
+    false_alarms: Detections  # detections on no labelled box
+    rates: dict[str, tuple[int, int]]  # images concerned, out of how many
+
+
+def find_mistakes(
+    detections: Detections, ground_truth: GroundTruth, num_classes: int, threshold: float
+) -> Mistakes:
+    detections, boxes = _match_at_half(
+        detections[detections.scores >= threshold], ground_truth, by_class=False
+    )
+    missed = np.setdiff1d(np.flatnonzero(~ground_truth.crowd), boxes)
+    # A second detection of an animal that is there raises no false alarm.
+    spare = detections[boxes == UNMATCHED]
+    nearest = match(
+        spare, ground_truth, _HALF, ground_truth.crowd[:, None], by_class=False, exclusive=False
+    )
+    false_alarms = spare[nearest[:, 0] == UNMATCHED]
+    confusion = np.zeros((num_classes + 1, num_classes + 1), int)
+    np.add.at(confusion, (np.append(ground_truth.labels, num_classes)[boxes], detections.labels), 1)
+    np.add.at(confusion[:, -1], ground_truth.labels[missed], 1)
+    occupied = set(ground_truth.images[~ground_truth.crowd].tolist())
+    empty = set(range(ground_truth.image_count)) - set(ground_truth.images.tolist())
+    flagged = set(detections.images.tolist())
+    rates = {
+        "animal_pictures_with_a_miss": (len(set(ground_truth.images[missed])), len(occupied)),
+        "animal_pictures_called_empty": (len(occupied - flagged), len(occupied)),
+        "pictures_with_a_false_alarm": (len(set(false_alarms.images)), ground_truth.image_count),
+        "empty_pictures_called_animal": (len(empty & flagged), len(empty)),
+    }
+    return Mistakes(confusion, missed, false_alarms, rates)

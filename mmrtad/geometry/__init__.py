@@ -1,1 +1,0 @@
-"""Box and picture geometry that needs no torch."""

@@ -1,0 +1,110 @@
+"""`mmrtad.Detector`."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+from PIL import Image
+
+from mmrtad.errors import InputError, as_input_errors
+from mmrtad.inference.loading import load_model
+from mmrtad.inference.options import RuntimeOptions
+from mmrtad.inference.predictor import Predictor
+from mmrtad.structures.categories import best_of_each_object
+from mmrtad.structures.detections import Detections
+from mmrtad.structures.letterbox import Letterbox
+from mmrtad.utils.images import read_image
+
+ImageSource = str | os.PathLike | np.ndarray
+
+
+class Detector:
+    """Finds animals in images, with a model file or an exported one.
+
+    Args:
+        threshold: The least score to return. The default is the model's.
+        size: The longer side at which images are looked at. The default is the model's.
+        backend: `auto`, `torch`, `openvino` or `onnxruntime`.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        precision: `auto` is bf16 in OpenVINO on a CPU that has it, and else `fp32`. `half` is
+            16-bit wherever the device has it, with CUDA graphs on a GPU.
+
+    Raises:
+        InputError: For a model or an image that cannot be used. It is a `ValueError`.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike,
+        *,
+        threshold: float | None = None,
+        size: int | None = None,
+        backend: str = "auto",
+        device: str = "auto",
+        precision: str = "auto",
+    ) -> None:
+        options = RuntimeOptions(
+            threshold=threshold, size=size, backend=backend, device=device, precision=precision
+        )
+        with as_input_errors():
+            engine, metadata = load_model(Path(path), options)
+        self._predictor = Predictor(engine, metadata, metadata.threshold, metadata.threshold)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._predictor.metadata.classes
+
+    @property
+    def threshold(self) -> float:
+        return self._predictor.metadata.threshold
+
+    @property
+    def size(self) -> int:
+        return self._predictor.metadata.size
+
+    @property
+    def backend(self) -> str:
+        return self._predictor.backend.name
+
+    @overload
+    def __call__(self, images: ImageSource) -> Detections: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def __call__(self, images: Iterable[ImageSource]) -> list[Detections]: ...
+
+    def __call__(
+        self, images: ImageSource | Iterable[ImageSource]
+    ) -> Detections | list[Detections]:
+        """One detection for each animal, from a path or an (H, W, 3) uint8 RGB array.
+
+        A list gives a list, and is faster than one call for each image.
+        """
+        is_stack = isinstance(images, np.ndarray) and images.ndim == 4
+        if isinstance(images, Iterable) and (is_stack or not isinstance(images, ImageSource)):
+            return list(self._predictor.map(self._find, images))
+        return self._find(images, alone=True)
+
+    def _find(self, image: object, alone: bool = False) -> Detections:
+        if isinstance(image, str | os.PathLike):
+            pixels, letterbox = self._predictor.read_or_refuse(os.fspath(image))
+            load_image = partial(read_image, os.path.abspath(image))
+        elif isinstance(image, np.ndarray) and _is_rgb(image):
+            letterbox = Letterbox((image.shape[1], image.shape[0]), self.size)
+            pixels = letterbox.apply(Image.fromarray(image))
+            load_image = partial(Image.fromarray, image)
+        else:
+            given = type(image).__name__
+            if isinstance(image, np.ndarray):
+                given = f"{image.dtype} of shape {image.shape}"
+            raise InputError(f"A picture is a path or an (H, W, 3) uint8 RGB array, not {given}.")
+        detections = self._predictor(pixels, letterbox, alone)
+        rows = np.unique(best_of_each_object(detections, self._predictor.metadata))
+        return replace(detections[rows], load_image=load_image)
+
+
+def _is_rgb(array: np.ndarray) -> bool:
+    return array.dtype == np.uint8 and array.shape[2:] == (3,) and array.size > 0

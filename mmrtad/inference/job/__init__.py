@@ -1,0 +1,1 @@
+"""`detect`: a resumable job from files to results."""

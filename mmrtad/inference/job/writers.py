@@ -1,0 +1,150 @@
+"""The result files, as streams of text, so that none is held in memory whole."""
+
+import csv
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from io import StringIO
+from pathlib import Path
+
+from mmrtad import __version__
+from mmrtad.errors import InputError
+from mmrtad.inference.job.records import Animal, Record
+from mmrtad.inference.video.workers import is_video
+from mmrtad.labels.loading import fields_of, load_json
+from mmrtad.labels.raw import class_key
+from mmrtad.structures.categories import CATEGORIES, category
+from mmrtad.structures.metadata import ModelMetadata
+from mmrtad.utils.formatting import as_text
+from mmrtad.utils.paths import PathMatcher
+
+_CSV_COLUMNS = "file,captured,status,species,confidence,x,y,width,height,frame,seconds,failure"
+
+
+def _json_list(items: Iterable[dict]) -> Iterator[str]:
+    yield "["
+    for index, item in enumerate(items):
+        yield ("," if index else "") + "\n  " + json.dumps(item)
+    yield "\n]"
+
+
+def megadetector_json(
+    records: Iterable[Record], metadata: ModelMetadata, model_name: str
+) -> Iterator[str]:
+    """Format 1.6. It holds no time, so a resumed job's file equals an unbroken one's."""
+    thresholds = {
+        "typical_detection_threshold": metadata.threshold,
+        "conservative_detection_threshold": metadata.threshold / 2,
+    }
+    head = {
+        "info": {
+            "format_version": "1.6",
+            "detector": model_name,
+            "detector_metadata": {"mmrtad_version": __version__, **thresholds},
+            "classifier": model_name,
+            "classifier_metadata": {"typical_classification_threshold": metadata.threshold},
+        },
+        "detection_categories": {str(i): name for i, name in enumerate(CATEGORIES, 1)},
+        "classification_categories": {str(i): name for i, name in enumerate(metadata.classes, 1)},
+    }
+    categories = [str(1 + category(name)) for name in metadata.classes]
+    yield json.dumps(head, indent=1).removesuffix("\n}") + ',\n "images": '
+    yield from _json_list(_megadetector_entry(record, categories) for record in records)
+    yield "}\n"
+
+
+def _megadetector_entry(record: Record, categories: list[str]) -> dict:
+    def detection(animal: Animal) -> dict:
+        fields = {"category": categories[animal.label], "conf": animal.score, "bbox": animal.box}
+        fields["classifications"] = [[str(label + 1), score] for label, score in animal.species]
+        return fields if animal.frame is None else fields | {"frame_number": animal.frame}
+
+    entry: dict = {"file": record.file}
+    if is_video(record.file):
+        entry |= {"frame_rate": record.frame_rate, "frames_processed": record.frames}
+    if record.failure is not None:
+        return entry | {"failure": record.failure, "detections": None}
+    entry["width"], entry["height"] = record.size
+    return entry | {"detections": [detection(animal) for animal in record.animals]}
+
+
+def table_csv(records: Iterable[Record], metadata: ModelMetadata) -> Iterator[str]:
+    """A row for each confident detection, and one for each empty or failed file."""
+    yield f"\ufeff{_CSV_COLUMNS}\r\n"  # without the mark, Excel misreads accented names
+    for record in records:
+        text = StringIO()
+        writer = csv.DictWriter(text, _CSV_COLUMNS.split(","))
+        for row in _csv_rows(record, metadata):
+            row |= {"file": record.file, "captured": record.taken}
+            writer.writerow({column: as_text(cell) for column, cell in row.items()})
+        yield text.getvalue()
+
+
+def _csv_rows(record: Record, metadata: ModelMetadata) -> Iterator[dict]:
+    animals = sorted(record.confident(metadata.threshold), key=lambda animal: animal.frame or 0)
+    if not animals:
+        status = "empty" if record.failure is None else "failed"
+        yield {"status": status, "failure": record.failure}
+    for animal in animals:
+        name, box = metadata.classes[animal.label], _pixel_box(animal, record, digits=None)
+        row = {"status": CATEGORIES[category(name)], "species": name, "confidence": animal.score}
+        row |= zip(("x", "y", "width", "height"), box, strict=True)
+        if animal.frame is not None:
+            row |= {"frame": animal.frame, "seconds": round(animal.frame / record.frame_rate, 2)}
+        yield row
+
+
+def _pixel_box(animal: Animal, record: Record, digits: int | None) -> list[float]:
+    sides = [*record.size, *record.size]
+    return [
+        round(fraction * side, digits) for fraction, side in zip(animal.box, sides, strict=True)
+    ]
+
+
+@dataclass
+class CocoIds:
+    images: dict[str, object]  # by the name in the results
+    categories: list[object]  # by label
+
+    @classmethod
+    def numbered(cls, names: list[str], metadata: ModelMetadata) -> "CocoIds":
+        return cls(
+            {n: i for i, n in enumerate(names, 1)}, list(range(1, len(metadata.classes) + 1))
+        )
+
+    @classmethod
+    def from_labels(cls, path: Path, names: list[str], metadata: ModelMetadata) -> "CocoIds":
+        """Images match by their paths' common end, and classes by name."""
+        labels = load_json(path)
+        with fields_of(path, "COCO"):
+            matcher = PathMatcher([image["file_name"] for image in labels["images"]])
+            listed_ids = [image["id"] for image in labels["images"]]
+            categories = {class_key(entry["name"]): entry["id"] for entry in labels["categories"]}
+        images = {}
+        for name in (name for name in names if not is_video(name)):
+            ids = [listed_ids[index] for index in matcher.candidates(name)]
+            if len(ids) != 1:
+                raise InputError(f"{path} lists {len(ids)} pictures that could be {name}.")
+            images[name] = ids[0]
+        if absent := [name for name in metadata.classes if class_key(name) not in categories]:
+            raise InputError(f"{path} has no category {absent[0]!r}.")
+        return cls(images, [categories[class_key(name)] for name in metadata.classes])
+
+
+def coco_results(records: Iterable[Record], metadata: ModelMetadata, ids: CocoIds) -> Iterator[str]:
+    """For images only, with each species that an animal might be, as AP expects."""
+    yield from _json_list(
+        {
+            "image_id": ids.images[record.file],
+            "category_id": ids.categories[label],
+            "bbox": _pixel_box(animal, record, digits=2),
+            "score": score,
+            "file_name": record.file,
+            "category_name": metadata.classes[label],
+        }
+        for record in records
+        if not is_video(record.file)
+        for animal in record.animals
+        for label, score in animal.species
+    )
+    yield "\n"

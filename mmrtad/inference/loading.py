@@ -1,0 +1,68 @@
+"""Loading any model file on the fastest back end that is installed."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from mmrtad.compat.stack import load_stack
+from mmrtad.errors import InputError
+from mmrtad.inference.backends import is_exported, model_parts, runtime_for, start_runtime
+from mmrtad.inference.backends.base import Backend
+from mmrtad.inference.options import RuntimeOptions
+from mmrtad.structures.metadata import ModelMetadata
+from mmrtad.utils.ranks import current_rank
+
+_MAX_EXPORT_BYTES = 2**31
+
+
+def load_model(path: Path, runtime: RuntimeOptions) -> tuple[Backend, ModelMetadata]:
+    """A model's back end and its metadata, in which the options' size and threshold stand."""
+    backend, metadata = (_load_exported if is_exported(path) else _load_model_file)(path, runtime)
+    threshold = metadata.threshold if runtime.threshold is None else runtime.threshold
+    return backend, replace(metadata, size=runtime.size or metadata.size, threshold=threshold)
+
+
+def _load_exported(path: Path, runtime: RuntimeOptions) -> tuple[Backend, ModelMetadata]:
+    if runtime.device not in ("auto", "cpu"):
+        raise InputError(f"{path} runs on the CPU; for {runtime.device}, give the .pth model file.")
+    name = runtime_for(path.suffix, runtime.backend)
+    if any(part.stat().st_size > _MAX_EXPORT_BYTES for part in model_parts(path)):
+        raise InputError(f"{path} is larger than the limit of {_MAX_EXPORT_BYTES >> 30} GiB.")
+    graph, *weights = (part.read_bytes() for part in model_parts(path))
+    try:
+        backend = start_runtime(name, graph, b"".join(weights), runtime.precision)
+    except ImportError:
+        raise
+    except Exception as error:  # each runtime has error classes of its own
+        raise InputError(f"{path} is damaged, or is not a model that {name} can run.") from error
+    return backend, ModelMetadata.from_json(backend.metadata_text, path)
+
+
+def _load_model_file(path: Path, runtime: RuntimeOptions) -> tuple[Backend, ModelMetadata]:
+    path.stat()  # a slip in the name should not cost the seconds that torch takes to load
+    load_stack()
+    from mmrtad.compat.devices import find_device
+    from mmrtad.deploy.source import SourceModel
+    from mmrtad.inference.backends.pytorch import TorchBackend
+
+    source, name = SourceModel(path), runtime.backend
+    wants_cpu = name not in ("auto", "torch")
+    if wants_cpu and runtime.device not in ("auto", "cpu"):
+        raise InputError(f"{name} runs on the CPU here, not on {runtime.device}.")
+    device = find_device("cpu" if wants_cpu else runtime.device, current_rank().local_number)
+    if name == "auto":
+        name = runtime_for(".onnx")
+        if device.type != "cpu" or not (find_spec(name) and find_spec("onnx")):
+            name = "torch"
+    if name != "torch":
+        from mmrtad.deploy.onnx_graph import to_onnx
+        from mmrtad.deploy.parity import check_parity
+
+        graph = to_onnx(source.folded(), source.metadata)
+        try:
+            check_parity(source.trained, start_runtime(name, graph, precision="fp32"))
+            return start_runtime(name, graph, precision=runtime.precision), source.metadata
+        except InputError:
+            if wants_cpu:  # else the choice was ours, and PyTorch is the one that is right
+                raise
+    return TorchBackend(source.folded(), device, runtime.precision == "half"), source.metadata

@@ -1,0 +1,80 @@
+"""What a reader fills in: labels as the files state them, not yet checked against images."""
+
+import math
+import re
+import unicodedata
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mmrtad.errors import InputError
+from mmrtad.labels.record import Problems
+
+EMPTY_NAMES = frozenset({"empty", "blank", "blanks", "nothing", "none", "no animal"})
+NOT_FOUND = "picture not found, left out"
+NO_BOX = "species without a box, picture left out"
+UNLABELLED = "picture without labels, left out"
+_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
+
+
+def _tidy(name: str) -> str:
+    return " ".join(_INVISIBLE.sub(" ", name).split())
+
+
+def class_key(name: str) -> str:
+    """Equal for spellings of a name that differ only in case, spacing or Unicode form."""
+    return _tidy(unicodedata.normalize("NFKC", name)).casefold()
+
+
+@dataclass(slots=True)
+class RawImage:
+    path: str
+    split: str | None
+    origin: str  # the label file, for messages
+    stated_size: tuple[float, float] | None = None
+    location: str | None = None
+    sequence: str | None = None
+
+
+class RawLabels:
+    def __init__(self, source: Path, format_name: str) -> None:
+        self.source = source
+        self.format = format_name
+        self.classes: list[str] = []
+        self.entries: list[RawImage] = []
+        # Rows of: entry, class, x1, y1, x2, y2, normalised, ignored, area.
+        self.rows = array("d")
+        self.problems = Problems()
+        self.notes: list[str] = []
+        self._by_spelling: dict[str, int] = {}
+        self._by_key: dict[str, int] = {}
+
+    def class_index(self, name: str) -> int:
+        if name not in self._by_spelling:
+            if not _tidy(name):
+                raise InputError(f"{self.source} has a class without a name.")
+            index = self._by_key.setdefault(class_key(name), len(self.classes))
+            if index == len(self.classes):
+                self.classes.append(_tidy(name))
+            elif name != self.classes[index]:
+                example = f"{name!r} as {self.classes[index]!r}"
+                self.problems.add("class spelt in several ways, merged", example)
+            self._by_spelling[name] = index
+        return self._by_spelling[name]
+
+    def add_image(self, entry: RawImage) -> int:
+        self.entries.append(entry)
+        return len(self.entries) - 1
+
+    def add_box(
+        self,
+        image: int,
+        label: int,
+        corners: Sequence[float],
+        *,
+        normalised: bool = False,
+        ignored: bool = False,
+        area: float = math.nan,
+    ) -> None:
+        self.rows.extend((image, label, *corners, normalised, ignored, area))

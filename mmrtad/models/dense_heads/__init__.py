@@ -1,0 +1,1 @@
+"""The shared head, and the decoding of every supported head."""

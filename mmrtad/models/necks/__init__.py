@@ -1,0 +1,1 @@
+"""Necks, and blocks that go before or after one."""

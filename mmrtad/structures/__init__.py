@@ -1,0 +1,1 @@
+"""Boxes, detections, the letterbox and NMS. No torch."""

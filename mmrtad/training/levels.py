@@ -1,0 +1,72 @@
+"""`mmrtad levels`: try a model without each pyramid level, and keep the best."""
+
+import logging
+from pathlib import Path
+
+from mmengine.dist import barrier, is_main_process
+
+from mmrtad.errors import InputError
+from mmrtad.labels.reading import shared_labels
+from mmrtad.models.layers.widths import conv_widths
+from mmrtad.models.model_file import load_detector, save_tensors
+from mmrtad.pruning.levels import Transfer, check_removable, level_strides, without_level
+from mmrtad.training.fit import fit
+from mmrtad.training.measuring import measure
+from mmrtad.training.options import LevelsOptions, fit_options
+from mmrtad.training.run_folder import claim, describe_source
+from mmrtad.training.runner import start
+from mmrtad.utils.files import write_atomically, write_json
+
+logger = logging.getLogger(__name__)
+
+
+def choose_level(schedule: LevelsOptions) -> list[dict] | None:
+    """A row for the full model and each candidate; None on all ranks but the first.
+
+    Each candidate starts from the full model's weights, and trains for `schedule.epochs`.
+    """
+    model = schedule.source
+    _, content = load_detector(model)
+    check_removable(content["architecture"], model)
+    start(schedule.device)
+    labels, out = shared_labels(schedule.data, schedule), schedule.out
+    if model.resolve() == (out / "model.pth").resolve():
+        raise InputError(f"{out} holds the full model; use another --out.")
+    strides, files = level_strides(content["architecture"]), [model]
+    with claim(out, describe_source(model, schedule, labels)):
+        for stride in strides:
+            transfer = without_level(content["architecture"], content["state_dict"], stride)
+            files.append(out / f"without-{stride}.pth")
+            if is_main_process():
+                logger.info(f"Without the level of stride {stride}: {transfer.describe()}")
+                _write(files[-1], content, transfer)
+            barrier()
+            if schedule.epochs:
+                folder = files[-1].with_suffix("")
+                fit(fit_options(schedule, out=folder, init=files[-1], keep=1.0))
+                files[-1] = folder / "model.pth"
+        if not is_main_process():
+            return None
+        rows = measure(files, labels, schedule.size, schedule.device)
+        for row, stride in zip(rows[1:], strides, strict=True):
+            row |= {"removed": stride, **_fractions(row, rows[0])}
+        best = max(range(1, len(rows)), key=lambda index: rows[index]["sum"])
+        rows[best]["chosen"] = True
+        write_atomically(out / "model.pth", files[best].read_bytes())
+        write_json(out / "levels.json", rows)
+    return rows
+
+
+def _write(path: Path, content: dict, transfer: Transfer) -> None:
+    changed = {"architecture": transfer.architecture, "state_dict": transfer.state}
+    save_tensors(path, content | changed | {"widths": conv_widths(transfer.state)})
+
+
+def _fractions(row: dict, full: dict) -> dict[str, float]:
+    """The paper adds milliseconds, megabytes and AP. As shares of the full model's, they add."""
+    fractions = {
+        "delay_saved": 1 - row["network_ms"] / full["network_ms"],
+        "params_saved": 1 - row["params"] / full["params"],
+        "ap_kept": row["ap"] / full["ap"] if full["ap"] else 0.0,
+    }
+    return fractions | {"sum": sum(fractions.values())}

@@ -1,0 +1,54 @@
+"""Model files side by side: accuracy, size, and latency timed in turn."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mmrtad.inference.loading import load_model
+from mmrtad.inference.options import RuntimeOptions
+from mmrtad.inference.predictor import Predictor
+from mmrtad.inference.scoring import score, scored_split
+from mmrtad.labels.record import LabelSet
+from mmrtad.models.model_file import load_detector
+from mmrtad.pruning.hook import trace_detector
+from mmrtad.training.timing import time_in_turn
+
+_TIMED_IMAGES = 4
+
+
+def measure(files: Sequence[Path], labels: LabelSet, size: int | None, device: str) -> list[dict]:
+    """On the back end that `detect` would choose, one image at a time.
+
+    The network is timed on a square. End to end is from some scored images' files to boxes.
+    """
+    images = labels.images(scored_split(labels))
+    paths = [image.path for image in images[:: -(-len(images) // _TIMED_IMAGES)]]
+    rows = []
+    calls: list[Callable[[], object]] = []
+    for file in files:
+        detector, _ = load_detector(file)
+        backend, metadata = load_model(file, RuntimeOptions(device=device, size=size))
+        rows.append(
+            score(backend, metadata, images, labels.classes).summary()
+            | {
+                "params": sum(parameter.numel() for parameter in detector.parameters()),
+                "gmacs": trace_detector(detector, metadata.size).macs() / 1e9,
+                "size": metadata.size,
+                "backend": backend.name,
+            }
+        )
+        backend.release()
+        predictor = Predictor(backend, metadata, metadata.threshold, metadata.threshold)
+        square = np.zeros((metadata.size, metadata.size, 3), np.uint8)
+        calls += [partial(backend, square, True), partial(_detect, predictor, paths)]
+    seconds = time_in_turn(calls)
+    for row, network, whole in zip(rows, seconds[::2], seconds[1::2], strict=True):
+        row |= {"network_ms": 1000 * network, "end_to_end_ms": 1000 * whole / len(paths)}
+    return rows
+
+
+def _detect(predictor: Predictor, paths: Sequence[str]) -> None:
+    for path in paths:
+        predictor(*predictor.read_or_refuse(path), alone=True)

@@ -1,0 +1,104 @@
+"""What a finished `fit` leaves: the final model, its figures and the report."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mmrtad.engine.checkpoints import DETECTIONS_FILE
+from mmrtad.engine.progress import HISTORY_FILE
+from mmrtad.evaluation.evaluation import Evaluation
+from mmrtad.labels.loading import load_json
+from mmrtad.labels.record import LabelSet
+from mmrtad.labels.summary import summarise
+from mmrtad.models.detector import PrunableDetector
+from mmrtad.models.layers.widths import conv_widths
+from mmrtad.models.model_file import build_detector, read_model_file
+from mmrtad.pruning.hook import trace_detector
+from mmrtad.reports.page import TrainingRecord, write_report
+from mmrtad.structures.detections import Detections
+from mmrtad.training.plan import Plan
+from mmrtad.training.runner import quietly
+from mmrtad.utils.files import write_atomically, write_json
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """A finished run's files. `metrics` is the content of its `metrics.json`."""
+
+    model: Path
+    report: Path
+    metrics: dict
+
+    @property
+    def ap(self) -> float:
+        """The final model's AP on the validation split, from 0 to 100."""
+        return self.metrics["phases"][-1]["ap"]
+
+
+def _load_own_model(path: Path) -> PrunableDetector:
+    """It came from the user's own config, so it may hold any component."""
+    content = read_model_file(path)
+    return build_detector(content["architecture"], content["state_dict"])
+
+
+def _effort(history: list[dict]) -> dict:
+    seconds = sum(epoch["seconds"] for epoch in history)
+    return {
+        "images_per_second": sum(epoch["images"] for epoch in history) / seconds,
+        "epochs": len(history),
+        "train_seconds": seconds,
+    }
+
+
+def _phase_figures(name: str, history: list[dict], detector: PrunableDetector, size: int) -> dict:
+    return {
+        "name": name,
+        **history[-1]["val"],
+        "params": sum(parameter.numel() for parameter in detector.parameters()),
+        "gmacs": trace_detector(detector, size).macs() / 1e9,
+        **_effort(history),
+        "val_seconds": sum(epoch.get("val_seconds", 0) for epoch in history),
+    }
+
+
+def _start(plan: Plan) -> str:
+    """What the first phase began from, since that weighs more in a comparison than most else."""
+    if plan.options.init:
+        return "model file"
+    if "pretrain" in plan.configs:
+        return "DINOv2"
+    stated = plan.configs["train"].model.backbone.get("init_cfg")
+    return "pretrained" if isinstance(stated, dict) and "checkpoint" in stated else "scratch"
+
+
+def finish(plan: Plan, labels: LabelSet) -> None:
+    out, size = plan.options.out, plan.options.size
+    assert size is not None
+    histories = {name: load_json(out / name / HISTORY_FILE) for name in plan.configs}
+    pretraining = histories.pop("pretrain", None)
+    with quietly():
+        detectors = {name: _load_own_model(out / name / "model.pth") for name in histories}
+    phases = [_phase_figures(name, histories[name], detectors[name], size) for name in histories]
+    metrics: dict = {
+        "size": size,
+        "classes": labels.classes,
+        "start": _start(plan),
+        "phases": phases,
+    }
+    last = out / phases[-1]["name"]
+    if pretraining is not None:
+        metrics["pretraining"] = _effort(pretraining)
+    if plan.options.speedup is not None:
+        from mmrtad.training.timing import measured_speedup
+
+        metrics["speedup"] = measured_speedup(detectors["train"], detectors[last.name], size)
+    write_atomically(out / "model.pth", (last / "model.pth").read_bytes())
+    write_json(out / "metrics.json", metrics)
+    detections = Detections.load(last / DETECTIONS_FILE)
+    before, after = (conv_widths(detectors[name].state_dict()) for name in ("train", last.name))
+    write_report(
+        out / "report.html",
+        Evaluation(labels.images("val"), detections, labels.classes),
+        summarise(labels),
+        size,
+        TrainingRecord(phases, histories, before, after),
+    )

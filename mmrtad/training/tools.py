@@ -1,0 +1,75 @@
+"""`mmrtad train` and `mmrtad test`: what mmdet's tools do, after loading the plugin."""
+
+import os
+from pathlib import Path
+
+from mmdet.engine.hooks.utils import trigger_visualization_hook
+from mmdet.evaluation import DumpDetResults
+from mmengine import Config, DictAction
+from mmengine.runner import CheckpointLoader
+
+from mmrtad.errors import InputError
+from mmrtad.training.configs import load_config, set_data
+from mmrtad.training.runner import build_runner, start
+from mmrtad.training.tool_options import TestOptions, ToolOptions, TrainOptions
+
+
+def _configure(args: ToolOptions) -> Config:
+    os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
+    device = start("cpu" if args.gpus == 0 else args.device, args.launcher)
+    cfg = load_config(args.config)
+    for option in args.cfg_options:
+        key, equals, value = option.partition("=")
+        if not equals:
+            raise InputError(f"--cfg-options takes KEY=VALUE, not {option!r}.")
+        cfg.merge_from_dict({key: DictAction._parse_iterable(value)})
+    if args.data:
+        set_data(cfg, args.data, args)
+    cfg.work_dir = args.work_dir or cfg.get("work_dir") or f"work_dirs/{Path(cfg.filename).stem}"
+    if getattr(args, "amp", False):
+        if device.type == "cuda":
+            cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
+            cfg.optim_wrapper.pop("precision", None)
+        else:
+            cfg.optim_wrapper.update(type="AutocastOptimWrapper", precision="bf16")
+    return cfg
+
+
+def _require(checkpoint: str) -> None:
+    if "://" in checkpoint:
+        return
+    if not Path(checkpoint).is_file():
+        raise InputError(f"The checkpoint {checkpoint} does not exist.")
+    try:
+        CheckpointLoader.load_checkpoint(checkpoint, map_location="cpu", logger="silent")
+    except Exception as error:  # a damaged file can fail anywhere in the unpickler
+        raise InputError(f"{checkpoint} is damaged, or is not a plain checkpoint.") from error
+
+
+def train(args: TrainOptions) -> None:
+    cfg = _configure(args)
+    if args.auto_scale_lr:
+        cfg.merge_from_dict({"auto_scale_lr.enable": True})
+    if args.resume == "auto":
+        # With nothing to resume, a fine-tuning run must still start from its `load_from`.
+        if Path(cfg.work_dir, "last_checkpoint").exists():
+            cfg.resume, cfg.load_from = True, None
+    elif args.resume is not None:
+        cfg.resume, cfg.load_from = True, args.resume
+    if cfg.get("load_from"):
+        _require(cfg.load_from)
+    build_runner(cfg).train()
+
+
+def test(args: TestOptions) -> dict:
+    cfg = _configure(args)
+    _require(args.checkpoint)
+    cfg.resume, cfg.load_from = False, args.checkpoint
+    if args.show or args.show_dir:
+        cfg = trigger_visualization_hook(cfg, args)
+    runner = build_runner(cfg)
+    if args.out is not None:
+        if not args.out.endswith((".pkl", ".pickle")):
+            raise InputError(f"--out must name a .pkl file, not {args.out}.")
+        runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=args.out))
+    return runner.test()

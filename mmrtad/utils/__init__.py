@@ -1,0 +1,1 @@
+"""Files, image decoding, options, ranks and tables. No torch."""

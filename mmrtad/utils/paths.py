@@ -1,0 +1,47 @@
+"""Matching paths that different computers and tools spell differently."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmrtad.utils.options import AnyPaths
+
+
+def absolute_paths(paths: AnyPaths) -> tuple[Path, ...]:
+    """One path or several, each made absolute."""
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return tuple(Path(os.path.abspath(path)) for path in listed)
+
+
+def path_key(name: str) -> str:
+    """A form of a path that is equal for the spellings of Windows, macOS and Linux."""
+    parts = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
+    return "/".join([part for part in parts if part and part != "."])
+
+
+def tails(key: str) -> list[str]:
+    """The endings of a path, longest first: `a/b/c`, `b/c`, `c`."""
+    parts = key.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+class PathMatcher:
+    """Finds which of some known paths another one means, when either may have more folders."""
+
+    def __init__(self, known: Sequence[str]) -> None:
+        self._by_key: dict[str, list[int]] = defaultdict(list)
+        self._by_tail: dict[str, list[int]] = defaultdict(list)
+        for index, key in enumerate(map(path_key, known)):
+            self._by_key[key].append(index)
+            for tail in tails(key):
+                self._by_tail[tail].append(index)
+
+    def candidates(self, name: str) -> list[int]:
+        """The indices of the longest known path that `name` ends in, else of all that end in it."""
+        key = path_key(name)
+        for tail in tails(key):
+            if tail in self._by_key:
+                return self._by_key[tail]
+        return self._by_tail.get(key, [])

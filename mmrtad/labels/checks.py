@@ -1,4 +1,4 @@
-"""Checks a draft against its images, and makes records of what survives."""
+"""Checks raw labels against its images, and makes records of what survives."""
 
 import filecmp
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ _TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)
 
 
 def check_labels(raw: RawLabels) -> LabelSet:
+    """Check labels against their images, and split what survives."""
     if len(raw.classes) > MAX_CLASSES:
         raise InputError(f"{raw.source} has more than the limit of {MAX_CLASSES:,} classes.")
     _refuse_repeats(raw.entries)

@@ -29,13 +29,18 @@ class LabelledImage:
 
 @dataclass
 class Problem:
+    """One kind of fault, how often it was met, and the first few examples."""
+
     kind: str  # says what is wrong and what was done about it
     count: int = 0
     examples: list[str] = field(default_factory=list)
 
 
 class Problems(dict[str, Problem]):
+    """The faults of a labelled set, by kind."""
+
     def add(self, kind: str, example: object) -> None:
+        """Count one more fault of this kind."""
         problem = self.get(kind) or self.setdefault(kind, Problem(kind))
         problem.count += 1
         if len(problem.examples) < _MAX_EXAMPLES and str(example) not in problem.examples:
@@ -44,6 +49,8 @@ class Problems(dict[str, Problem]):
 
 @dataclass(eq=False)
 class LabelSet:
+    """Checked images with their boxes, by split."""
+
     source: Path
     format: str
     classes: list[str]  # those that have boxes
@@ -54,6 +61,7 @@ class LabelSet:
     held_out: bool = False  # all of it is named as validation or test data
 
     def images(self, split: str = "all") -> list[LabelledImage]:
+        """Return the images of one split, of several (`val+test`), or of `all`."""
         if split == "all":
             return [image for images in self.splits.values() for image in images]
         if "+" in split:
@@ -63,16 +71,16 @@ class LabelSet:
         return self.splits[split]
 
     def box_counts(self, split: str = "all") -> list[int]:
-        """Usable boxes of each class."""
-        labels = np.concatenate([p.labels[~p.ignored] for p in self.images(split)])
+        """Count the usable boxes of each class."""
+        labels = np.concatenate([image.labels[~image.ignored] for image in self.images(split)])
         return np.bincount(labels, minlength=len(self.classes)).tolist()
 
     def digest(self) -> str:
-        """Changes with the images and labels, but not with the folder that they are in."""
+        """Hash the images, labels and splits, but not the folder that they are in."""
         digest = hashlib.sha256(repr(self.classes).encode())
         for split, images in self.splits.items():
             digest.update(split.encode())
-            for p in images:
-                digest.update(p.fingerprint + p.boxes.tobytes())
-                digest.update(p.labels.tobytes() + p.ignored.tobytes())
+            for image in images:
+                digest.update(image.fingerprint + image.boxes.tobytes())
+                digest.update(image.labels.tobytes() + image.ignored.tobytes())
         return digest.hexdigest()

@@ -23,13 +23,13 @@ _GROUPINGS: dict[str, Callable[[LabelledImage], str | None]] = {
 
 @lru_cache(maxsize=4096)
 def split_named_in(path: str) -> str | None:
-    """`train`, `val` or `test`, by the last such word in a relative path."""
+    """Return `train`, `val` or `test`, by the last such word in a relative path."""
     words = _SPLIT_WORD.findall(path)
     return _SPLIT_BY_INITIALS[words[-1][:2].lower()] if words else None
 
 
 def make_split(images: list[LabelledImage]) -> tuple[dict[str, list[LabelledImage]], str]:
-    """Train and val, and a sentence that says how they were chosen.
+    """Split images into train and val, and return a sentence that says how they were chosen.
 
     Frames from one camera share their background, so whole locations are held out where
     possible. The choice depends on the data alone, so every command finds the same one.
@@ -57,7 +57,7 @@ def _seeded_order(key: str) -> bytes:
 
 
 def _hold_out(groups: list[list[LabelledImage]]) -> list[LabelledImage]:
-    """Take each group that brings the count nearer to the validation share."""
+    """Take each group that brings the count nearer to the validation fraction."""
     wanted = VAL_FRACTION * sum(map(len, groups))
     held: list[LabelledImage] = []
     for group in groups:

@@ -58,7 +58,7 @@ def _register() -> None:
 
 
 def _register_with_mmpretrain() -> None:
-    """Through a function, since mmdet imports mmpretrain before our modules are whole."""
+    """Register LSKNet through a function: mmdet imports mmpretrain before our modules are whole."""
 
     def build(**options: object) -> object:
         import_module("mmdet")

@@ -29,8 +29,18 @@ def test_export_and_detection(after_demo, tmp_path):
     shutil.copy(REPOSITORY / "tests/released/model-v1.pth", tmp_path / "demo/model.pth")
     run("bash", "-ec", block("docs/detection.md", "bash"), **after_demo)
     assert len(json.loads((tmp_path / "results.json").read_text())["images"]) == 9
-    printed = python("-c", block("docs/detection.md", "python"), **after_demo).stdout
+    printed = python("-c", block("docs/python.md", "python", "result.boxes"), **after_demo).stdout
     assert re.match("striped|spotted|plain", printed)
+
+
+def test_python_functions_on_photographs(installed, real_data, tmp_path):
+    shutil.copytree(real_data / "samples/voc", tmp_path / "photos")
+    script = block("docs/python.md", "python", "mmrtad.fit")
+    printed = python("-c", script, cwd=tmp_path, env=installed).stdout
+    trained = json.loads((tmp_path / "runs/first/metrics.json").read_text())["phases"][-1]
+    assert float(re.search(r"AP: (\S+)", printed)[1]) == pytest.approx(trained["ap"], abs=3)
+    assert len(json.loads((tmp_path / "results.json").read_text())["images"]) == 16
+    assert "raccoon" in printed and (tmp_path / "seen.jpg").stat().st_size > 5000
 
 
 def test_mmdets_inference_functions(after_demo):

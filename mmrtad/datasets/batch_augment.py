@@ -1,5 +1,6 @@
 """Mosaic, MixUp, jitter, colour and flip for a whole batch, on the model's device."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,7 +57,7 @@ class BatchAugmenter(DetDataPreprocessor):
         self.start_epoch(final_stage=False)
 
     def start_epoch(self, final_stage: bool) -> None:
-        """Empties the pool too, so that a resumed run sees the batches of an unbroken one."""
+        """Set the stage, and empty the pool so that a resumed run repeats an unbroken one."""
         self.final_stage = final_stage
         self._atlas = torch.empty(0)  # (slots, S, S, 3), less PAD_VALUE so that zero is padding
         self._tiles: list[Tile] = []
@@ -74,7 +75,7 @@ class BatchAugmenter(DetDataPreprocessor):
         return {"inputs": pixels, "data_samples": ground_truth}
 
     def augment(self, pixels: Tensor, tiles: Sequence[Tile]) -> tuple[Tensor, BoxBatch]:
-        """(N, S, S, 3) uint8 to (N, 3, S, S) fp32 from 0 to 255, and the boxes."""
+        """Turn (N, S, S, 3) uint8 images into (N, 3, S, S) fp32 views from 0 to 255, with boxes."""
         count, size = pixels.shape[:2]
         if self.corrupt_prob:
             self._corrupt(pixels.numpy(), tiles)
@@ -110,7 +111,7 @@ class BatchAugmenter(DetDataPreprocessor):
         """Put a batch in the pool in place of the oldest images, and return its slots."""
         count = len(pixels)
         if not self._tiles:
-            slots = count * -(-self.pool_size // count)
+            slots = count * math.ceil(self.pool_size / count)
             self._atlas = torch.zeros(slots, *pixels.shape[1:], device=self.device)
         start = self._next_slot if self._next_slot + count <= len(self._atlas) else 0
         self._next_slot = start + count

@@ -74,7 +74,7 @@ class CachedLabelDataset(LabelDataset):
 
 @FUNCTIONS.register_module()
 def collate_tiles(items: Sequence[tuple[np.ndarray, Tile]]) -> dict:
-    """`pixels`, (N, S, S, 3) uint8 with each image at the top left, and their `tiles`."""
+    """Make a batch: `pixels`, (N, S, S, 3) uint8 with each image at the top left, and `tiles`."""
     size = max(items[0][1].extent)
     batch = np.full((len(items), size, size, 3), PAD_VALUE, np.uint8)
     for slot, (pixels, _) in zip(batch, items, strict=True):

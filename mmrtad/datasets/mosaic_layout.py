@@ -34,7 +34,7 @@ class Layout:
 def plan_layout(
     sources: np.ndarray, tiles: Sequence[Tile], size: int, scale_range: Sequence[float]
 ) -> Layout:
-    """Mosaics for (V, 4) sources, or large-scale jitter for (V, 1)."""
+    """Draw a layout: mosaics for (V, 4) sources, or large-scale jitter for (V, 1)."""
     views, is_mosaic = len(sources), sources.shape[1] == 4
     extents = np.array([[tiles[i].extent for i in row] for row in sources], float)
     scales = np.random.uniform(scale_range[0], scale_range[1], views)

@@ -10,7 +10,7 @@ from mmrtad.utils.images import read_scaled, refusing_unreadable
 
 @TRANSFORMS.register_module()
 class LetterboxResize(BaseTransform):
-    """For test pipelines: boxes loaded after it stay in the original image's pixels.
+    """Scales and pads a test image. Boxes loaded after it stay in the original's pixels.
 
     With no loading step before it, it reads the file as `eval` does, at reduced size.
     """

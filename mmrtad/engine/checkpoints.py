@@ -23,6 +23,7 @@ _RUN_FILES = (HISTORY_FILE, DETECTIONS_FILE, "model.pth", "best.pth", "last.pth"
 
 
 def input_size(cfg: Config) -> int | None:
+    """The longer side at which a config's model looks at images, if it uses our letterbox."""
     pipeline = (cfg.get("val_dataloader") or {}).get("dataset", {}).get("pipeline", ())
     return next((step["size"] for step in pipeline if step["type"] == "LetterboxResize"), None)
 

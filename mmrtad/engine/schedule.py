@@ -51,15 +51,17 @@ class FlatCosineLR(_ParamScheduler):
         return [base * factor for base in self.base_values]
 
     def seek(self, step: int) -> None:
+        """Set the learning rate to that of `step`."""
         self.last_step = self._global_step = step
         for group, value in zip(self.optimizer.param_groups, self._get_value(), strict=True):
             group["lr"] = value
 
     def state_dict(self) -> dict:
-        """Only the position, so that a run resumed with more epochs follows the new count."""
+        """Save only the step, so that a run resumed with more epochs follows the new count."""
         return {"step": self._global_step}
 
     def load_state_dict(self, state_dict: dict) -> None:
+        """Go to the saved step."""
         self.seek(state_dict["step"])
 
 
@@ -79,6 +81,7 @@ class StageSwitchHook(Hook):
         self._has_switched = False
 
     def switch_epoch(self, max_epochs: int) -> int:
+        """The first epoch of the second stage, counted from 0."""
         at_least_one = self.final_share > 0 and max_epochs > 1
         return max_epochs - max(int(at_least_one), round(self.final_share * max_epochs))
 

@@ -15,7 +15,7 @@ _CAPS = (1, 10, 100)  # detections for each image and class
 
 @dataclass
 class Curves:
-    """NaN marks a class with no box of that size."""
+    """Precision and recall under COCO's settings. NaN marks a class with no box of that size."""
 
     precision: np.ndarray  # (classes, sizes, IOUS, RECALLS)
     recall: np.ndarray  # (classes, caps, IOUS), over all sizes
@@ -29,11 +29,13 @@ class Curves:
         return {k: 100 * float(np.nanmean(v)) for k, v in parts.items() if not np.isnan(v).all()}
 
     def per_class(self) -> list[float | None]:
+        """Each class's AP, or None if it has no box."""
         means = self.precision[:, 0].mean(axis=(1, 2))
         return [None if np.isnan(mean) else 100 * float(mean) for mean in means]
 
 
 def precision_recall(detections: Detections, ground_truth: GroundTruth, num_classes: int) -> Curves:
+    """Match detections to boxes under all of COCO's settings, and give the curves."""
     ranks = _ranks(detections.images * (detections.labels.max(initial=0) + 1) + detections.labels)
     detections, ranks = detections[ranks < _CAPS[-1]], ranks[ranks < _CAPS[-1]]
     excluded = ground_truth.crowd[:, None] | _outside_sizes(ground_truth.areas)  # (G, sizes)

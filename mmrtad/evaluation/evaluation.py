@@ -16,6 +16,8 @@ from mmrtad.labels.record import LabelledImage
 
 
 class Evaluation:
+    """One model's detections on a list of images, and the scores that follow from them."""
+
     def __init__(
         self, images: Sequence[LabelledImage], detections: Detections, classes: Sequence[str]
     ) -> None:
@@ -26,14 +28,17 @@ class Evaluation:
 
     @cached_property
     def mistakes(self) -> Mistakes:
+        """What goes wrong at the threshold."""
         return find_mistakes(self.detections, self.ground_truth, len(self.classes), self.threshold)
 
     def summary(self) -> dict[str, float]:
+        """The figures that are single numbers, as the Runner logs them."""
         figures = {"ap": 0.0, "ap50": 0.0} | self.curves.summary()
         figures["ap50_voc"] = voc_ap50(self.detections, self.ground_truth)
         return figures | {"f1": self.f1, "threshold": self.threshold}
 
     def scores(self) -> dict:
+        """All figures, as `eval --json` prints them."""
         rates = self.mistakes.rates.items()
         return self.summary() | {
             "images": len(self.images),
@@ -49,6 +54,7 @@ def class_positions(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
 
 
 def refuse_other_classes(model_classes: Sequence[str], classes: Sequence[str]) -> None:
+    """Raise if the model and the data have no class in common."""
     if class_positions(model_classes, classes).min() >= len(classes):
         raise InputError(
             f"The model finds {list(model_classes)}, but the data has {list(classes)}."
@@ -61,7 +67,7 @@ def evaluate_by_name(
     model_classes: Sequence[str],
     classes: Sequence[str],
 ) -> Evaluation:
-    """For detections whose labels are the model's, which may differ from the data's."""
+    """Evaluate detections whose labels are the model's, which may differ from the data's."""
     positions = class_positions(model_classes, classes)
     unknown = [model_classes[i] for i in np.flatnonzero(positions >= len(classes)).tolist()]
     return Evaluation(

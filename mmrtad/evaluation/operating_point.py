@@ -34,6 +34,8 @@ def best_threshold(detections: Detections, ground_truth: GroundTruth) -> tuple[f
 
 @dataclass
 class Mistakes:
+    """The confusions, misses and false alarms at one threshold."""
+
     confusion: np.ndarray  # (C + 1, C + 1) labelled by predicted; the last is "nothing"
     missed: np.ndarray  # indices of labelled boxes that no detection of any class found
     false_alarms: Detections  # detections on no labelled box
@@ -43,6 +45,7 @@ class Mistakes:
 def find_mistakes(
     detections: Detections, ground_truth: GroundTruth, num_classes: int, threshold: float
 ) -> Mistakes:
+    """Match detections from `threshold` to boxes of any class, and count what goes wrong."""
     detections, boxes = _match_at_half(
         detections[detections.scores >= threshold], ground_truth, by_class=False
     )

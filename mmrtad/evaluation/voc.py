@@ -11,7 +11,10 @@ _RECALLS = np.arange(11) / 10
 
 
 def voc_ap50(detections: Detections, ground_truth: GroundTruth) -> float:
-    """A detection goes to the box that it overlaps most, even if a better one already has it."""
+    """Pascal VOC 2007's AP50, from 0 to 100.
+
+    A detection goes to the box that it overlaps most, even if a better one already has it.
+    """
     plain = copy(ground_truth)
     plain.crowd = np.zeros_like(ground_truth.crowd)  # a difficult box is matched as any other
     boxes = match(detections, plain, np.array([0.5]), plain.crowd[:, None], exclusive=False)[:, 0]

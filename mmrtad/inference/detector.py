@@ -56,18 +56,22 @@ class Detector:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names that a result's labels index."""
         return self._predictor.metadata.classes
 
     @property
     def threshold(self) -> float:
+        """The least score that is returned."""
         return self._predictor.metadata.threshold
 
     @property
     def size(self) -> int:
+        """The longer side at which images are looked at."""
         return self._predictor.metadata.size
 
     @property
     def backend(self) -> str:
+        """The name of the back end that runs the network."""
         return self._predictor.backend.name
 
     @overload

@@ -1,5 +1,6 @@
 """Exporting a model: convert, check, and only then write."""
 
+import math
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
@@ -81,7 +82,7 @@ def _in_format(graph: bytes, out: Path) -> list[bytes]:
 
 def _quantised(graph: bytes, backend: Backend, metadata: ModelMetadata, labels: LabelSet) -> bytes:
     images = labels.images("train" if "train" in labels.splits else "all")
-    spread = images[:: -(-len(images) // _CALIBRATION_IMAGES)]
+    spread = images[:: math.ceil(len(images) / _CALIBRATION_IMAGES)]
     reader = Predictor(backend, metadata, floor=0)
     return quantise(graph, (reader.read_or_refuse(image.path)[0] for image in spread))
 

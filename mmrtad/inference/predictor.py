@@ -21,7 +21,10 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Predictor:
-    """Keeps detections from the score `floor`, and does not cap those from `confident`."""
+    """Runs a back end on images, and post-processes its outputs.
+
+    Keeps detections from the score `floor`, and does not cap those from `confident`.
+    """
 
     backend: Backend
     metadata: ModelMetadata
@@ -35,6 +38,7 @@ class Predictor:
         return letterbox.apply(image), letterbox, taken
 
     def read_or_refuse(self, path: str) -> tuple[np.ndarray, Letterbox]:
+        """An image file's pixels and letterbox; an `InputError` if it cannot be read."""
         with refusing_unreadable(path):
             return self.read(path)[:2]
 
@@ -42,6 +46,7 @@ class Predictor:
         return self._select(*self.backend(pixels, alone), letterbox)
 
     def together(self, views: Sequence[tuple[np.ndarray, Letterbox]]) -> list[Detections]:
+        """The detections in several letterboxed images, which the back end may batch."""
         answers = self.backend.together([pixels for pixels, _ in views])
         return [self._select(*a, box) for a, (_, box) in zip(answers, views, strict=True)]
 
@@ -53,7 +58,7 @@ class Predictor:
         return replace(detections, names=self.metadata.classes)
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """In order, on enough threads that some decode while others keep the back end busy."""
+        """Map `work` in order, on enough threads that some decode while others run the network."""
         threads = self.backend.streams + max(1, self.backend.streams // 2)
         pool = ThreadPoolExecutor(threads)
         coming: deque[Future] = deque()

@@ -20,6 +20,7 @@ _GROUP_PIXELS, _MAX_GROUP = 2 * 640 * 640, 16
 
 
 def scored_split(labels: LabelSet) -> str:
+    """The split to score when none is named."""
     return "all" if labels.held_out or "val" not in labels.splits else "val"
 
 
@@ -30,6 +31,7 @@ def score(
     classes: Sequence[str],
     corruption: str | None = None,
 ) -> Evaluation:
+    """Run a model on labelled images, under a corruption if one is named, and evaluate it."""
     refuse_other_classes(metadata.classes, classes)
     predictor = Predictor(backend, metadata, _SCORE_FLOOR)
 

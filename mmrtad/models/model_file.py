@@ -88,6 +88,7 @@ _MAX_PARAMETERS = 500_000_000
 
 
 def save_tensors(path: Path, content: dict) -> None:
+    """`torch.save`, atomically."""
     buffer = BytesIO()  # torch would report a full disk as an obscure zip error
     torch.save(content, buffer)
     write_atomically(path, buffer.getbuffer())
@@ -101,6 +102,7 @@ def write_model_file(
     size: int | None,
     threshold: float,
 ) -> None:
+    """Write a network's config and weights, with what is needed to use it, as plain data."""
     plain = _plain(architecture) | {"type": "PrunableDetector"}
     plain["bbox_head"]["num_classes"] = len(classes)
     preprocessor = plain.get("data_preprocessor") or {}
@@ -184,6 +186,7 @@ def _check(value: Any, path: str | Path, depth: int) -> None:
 def build_detector(
     architecture: Mapping, state: Mapping[str, Tensor] | None = None
 ) -> PrunableDetector:
+    """Build a detector in eval mode, with these weights if there are any."""
     with DefaultScope.overwrite_default_scope("mmdet"):
         detector = MODELS.build(dict(architecture))
         if state is not None:

@@ -35,7 +35,7 @@ def _escaped(text: str) -> str:
 
 
 def write_comparison(folder: Path, rows: list[dict], data_name: str, hardware: str) -> str:
-    """Returns the Markdown."""
+    """Write comparison.md, .csv and .svg in `folder`, and return the Markdown."""
     columns = [c for c in _COLUMNS if c[0] != "ap_sd" or any(row["seeds"] > 1 for row in rows)]
     lines = [[heading for _, heading, _ in columns], ["---:" if c[2] else "---" for c in columns]]
     for row in rows:

@@ -27,6 +27,8 @@ _MISTAKE_COLOUR = "#FF2D2D"
 
 @dataclass
 class TrainingRecord:
+    """What a report shows of the training: each phase, and the widths around pruning."""
+
     phases: list[dict]  # as in metrics.json
     histories: Mapping[str, list[dict]]
     widths_before: Mapping[str, int]

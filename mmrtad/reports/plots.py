@@ -46,6 +46,7 @@ def _as_svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
 
 @_as_svg
 def training_curves(histories: Mapping[str, list[dict]]) -> Figure:
+    """Plot the loss and the validation AP over all phases."""
     figure = Figure(figsize=(10, 3.4))
     loss_axes, ap_axes = figure.subplots(1, 2, sharex=True)
     done = 0
@@ -69,7 +70,7 @@ def training_curves(histories: Mapping[str, list[dict]]) -> Figure:
 
 @_as_svg
 def precision_recall_curves(precision: np.ndarray, classes: Sequence[str]) -> Figure:
-    """`precision` is (classes, RECALLS), NaN for a class without boxes."""
+    """Plot (classes, RECALLS) precisions, which are NaN for a class without boxes."""
     figure = Figure(figsize=(6, 4.4))
     axes = figure.subplots()
     scored = np.flatnonzero(~np.isnan(precision[:, 0])).tolist()
@@ -88,7 +89,7 @@ def precision_recall_curves(precision: np.ndarray, classes: Sequence[str]) -> Fi
 
 @_as_svg
 def confusion_matrix(counts: np.ndarray, classes: Sequence[str]) -> Figure:
-    """Of many classes, those with the most boxes and detections."""
+    """Plot a confusion matrix; of many classes, those with the most boxes and detections."""
     busiest = np.argsort(-(counts.sum(axis=0) + counts.sum(axis=1))[:-1], kind="stable")
     shown = [*sorted(busiest[:MAX_PLOTTED_CLASSES]), len(classes)]
     names = [[*classes, "(nothing)"][index] for index in shown]
@@ -111,6 +112,7 @@ def confusion_matrix(counts: np.ndarray, classes: Sequence[str]) -> Figure:
 
 @_as_svg
 def channels(before: Mapping[str, int], after: Mapping[str, int]) -> Figure:
+    """Plot each conv's output channels before and after pruning."""
     figure = Figure(figsize=(10, 3.2))
     axes = figure.subplots()
     positions = range(len(before))
@@ -131,7 +133,7 @@ def channels(before: Mapping[str, int], after: Mapping[str, int]) -> Figure:
 
 @_as_svg
 def accuracy_against_latency(rows: Sequence[dict], setting: str) -> Figure:
-    """A model and its pruned forms share a colour."""
+    """Plot AP against latency. A model and its pruned forms share a colour."""
     figure = Figure(figsize=(8.5, 4))
     axes = figure.subplots()
     families = list(dict.fromkeys(row["model"].partition(",")[0] for row in rows))

@@ -6,18 +6,19 @@ _BLOCK = 64
 
 
 def box_areas(boxes: np.ndarray) -> np.ndarray:
+    """The areas of (..., 4) boxes."""
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
 def intersection_areas(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """(A, B)."""
+    """The (A, B) areas that each of A boxes shares with each of B."""
     width = np.minimum(a[:, 2:3], b[:, 2]) - np.maximum(a[:, 0:1], b[:, 0])
     height = np.minimum(a[:, 3:4], b[:, 3]) - np.maximum(a[:, 1:2], b[:, 1])
     return np.maximum(width, 0) * np.maximum(height, 0)
 
 
 def overlap_above(a: np.ndarray, b: np.ndarray, max_iou: float) -> np.ndarray:
-    """(A, B): whether the IoU is above `max_iou`."""
+    """Whether the IoU of each of A boxes with each of B is above `max_iou`, as (A, B)."""
     shared = intersection_areas(a, b)
     return shared > max_iou * (box_areas(a)[:, None] + box_areas(b) - shared)
 

@@ -61,6 +61,6 @@ CORRUPTIONS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
 
 
 def corrupt_in_place(canvas: np.ndarray, extent: tuple[int, int], kind: str, seed: int) -> None:
-    """The image at the top left of a padded canvas; `extent` is its width and height."""
+    """Corrupt the image at the top left of a padded canvas; `extent` is its width and height."""
     image = canvas[: extent[1], : extent[0]]
     image[:] = CORRUPTIONS[kind](image, np.random.default_rng(seed))

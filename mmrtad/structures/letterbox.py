@@ -19,12 +19,14 @@ class Letterbox:
 
     @property
     def scaled(self) -> tuple[int, int]:
+        """The image's size after scaling."""
         ratio = self.size / max(self.original)
         width, height = (max(1, round(side * ratio)) for side in self.original)
         return width, height
 
     @property
     def padded(self) -> tuple[int, int]:
+        """The input's size: the scaled one, rounded up to the stride."""
         width, height = self.scaled
         return width + -width % STRIDE, height + -height % STRIDE
 
@@ -34,15 +36,16 @@ class Letterbox:
         return np.tile(np.divide(self.scaled, self.original), 2)
 
     def resize(self, image: Image.Image) -> np.ndarray:
-        """`image` may already have been decoded at a reduced size."""
+        """Scale an image, which may already have been decoded at a reduced size."""
         return np.asarray(image.resize(self.scaled, Image.Resampling.BILINEAR, reducing_gap=2))
 
     def apply(self, image: Image.Image) -> np.ndarray:
-        """(H, W, 3) uint8, with H and W multiples of the stride."""
+        """Scale and pad an image to (H, W, 3) uint8, with H and W multiples of the stride."""
         width, height = self.scaled
         canvas = np.full((*self.padded[::-1], 3), PAD_VALUE, np.uint8)
         canvas[:height, :width] = self.resize(image)
         return canvas
 
     def to_input(self, boxes: np.ndarray) -> np.ndarray:
+        """Map boxes from the original image's pixels to the input's."""
         return boxes * self.factors

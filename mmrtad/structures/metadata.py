@@ -26,12 +26,15 @@ _PREPROCESSING = {
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """A model's classes, input size and thresholds."""
+
     classes: tuple[str, ...]
     size: int
     threshold: float
     nms_iou: float
 
     def to_json(self) -> str:
+        """The text that an exported file stores."""
         metadata = {
             "format_version": FORMAT_VERSION,
             **asdict(self),
@@ -41,6 +44,7 @@ class ModelMetadata:
 
     @classmethod
     def from_json(cls, text: str | None, path: Path) -> "ModelMetadata":
+        """Read the text that the exported file `path` stores."""
         if text is None:
             raise InputError(f"{path} has no class names in it; make it with `mmrtad export`.")
         try:
@@ -54,6 +58,7 @@ class ModelMetadata:
 
     @classmethod
     def checked(cls, fields: dict, path: Path) -> "ModelMetadata":
+        """Build it from the fields in the file `path`, or refuse that file as damaged."""
         classes, fractions = fields.get("classes"), [fields.get("threshold"), fields.get("nms_iou")]
         if not (
             isinstance(classes, list | tuple)

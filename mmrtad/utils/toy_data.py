@@ -14,7 +14,7 @@ _SPRITE = 96
 
 
 def draw_data_set(folder: Path, counts: dict[str, int], size: int = 128, seed: int = 0) -> None:
-    """A COCO file and a folder of images for each split. The same arguments draw the same."""
+    """Write a COCO file and a folder of images for each split, always the same for one seed."""
     random = np.random.default_rng(seed)
     for split, count in counts.items():
         (folder / split).mkdir(parents=True, exist_ok=True)

@@ -60,7 +60,9 @@ def pycocotools_stats(images, found):
     ground_truth.createIndex()
     results = [
         {"image_id": i, "bbox": xywh(box), "score": score, "category_id": label}
-        for i, box, score, label in zip(*vars(found).values(), strict=True)
+        for i, box, score, label in zip(
+            found.images, found.boxes, found.scores, found.labels, strict=True
+        )
     ]
     evaluation = COCOeval(ground_truth, ground_truth.loadRes(results), "bbox")
     evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()

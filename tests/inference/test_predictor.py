@@ -69,6 +69,17 @@ def test_detector_takes_paths_arrays_and_lists(exported, drawn):
         mmrtad.Detector(exported, size=100)
 
 
+def test_a_result_knows_its_names_and_draws_itself(exported, drawn):
+    detector, path = mmrtad.Detector(exported, threshold=0.02), drawn / "val/0001.jpg"
+    original = np.array(Image.open(path))
+    result = detector(path)[:1]
+    assert result.names == ("striped", "spotted", "plain")
+    changed = Image.fromarray((np.array(result.plot()) != original).any(axis=2))
+    x1, y1, x2, y2 = changed.getbbox()
+    assert (y1, y2) == pytest.approx(result.boxes[0, 1::2], abs=3) and x1 < x2
+    assert np.array_equal(detector(original)[:1].plot(), result.plot())
+
+
 def test_a_signal_is_safe_after_detectors_are_dropped(exported):
     script = """
 import mmrtad, signal, sys

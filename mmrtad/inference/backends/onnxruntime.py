@@ -29,9 +29,11 @@ class OnnxRuntimeBackend(ExportBackend):
 
     @property
     def metadata_text(self) -> str | None:
+        """The JSON that `export` stored, if there is any."""
         return self._sessions[False].get_modelmeta().custom_metadata_map.get(METADATA_KEY)
 
     def release(self) -> None:
+        """Free the session for single images."""
         self._sessions.pop(True, None)
 
     def __call__(self, pixels: np.ndarray, alone: bool) -> tuple[np.ndarray, np.ndarray]:

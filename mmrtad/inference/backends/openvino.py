@@ -21,7 +21,7 @@ _CAMERA_FRAMES = ((4, 3), (3, 2), (16, 9), (1, 1))
 
 
 class OpenVinoBackend(ExportBackend):
-    """From an ONNX graph, or from the two parts of OpenVINO's own format.
+    """Runs an ONNX graph, or the two parts of OpenVINO's own format.
 
     A network compiled for one shape is up to a quarter faster, but takes time and memory.
     So the shapes that cameras give get one each, and all others share a flexible one.
@@ -51,6 +51,7 @@ class OpenVinoBackend(ExportBackend):
 
     @property
     def metadata_text(self) -> str | None:
+        """The JSON that `export` stored, if there is any."""
         key = ["framework", METADATA_KEY]
         return self._model.get_rt_info(key).astype(str) if self._model.has_rt_info(key) else None
 
@@ -65,6 +66,7 @@ class OpenVinoBackend(ExportBackend):
         return requests
 
     def release(self) -> None:
+        """Free the compiled networks."""
         self._idle.clear()
 
     @contextmanager

@@ -26,7 +26,7 @@ class _Request:
 
 
 class TorchBackend(Backend):
-    """Images that arrive while the device is busy go through it together, by shape.
+    """Runs a network in PyTorch. Images that arrive while the device is busy share a batch.
 
     Args:
         half: fp16 and CUDA graphs on a GPU; bf16 on a CPU that has it.
@@ -66,7 +66,7 @@ class TorchBackend(Backend):
         return own.answer
 
     def together(self, images: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """On a CPU the caller's groups are the batches, so rounding does not follow timing."""
+        """Run several images. On a CPU they are the batch, so rounding does not follow timing."""
         if self.streams > 1:
             return super().together(images)
         with self._busy:
@@ -78,6 +78,7 @@ class TorchBackend(Backend):
         return list(zip(boxes, scores, strict=True))
 
     def release(self) -> None:
+        """Free the CUDA graphs."""
         self._graphs.clear()
 
     @torch.inference_mode()

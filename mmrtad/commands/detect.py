@@ -27,6 +27,9 @@ detect = takes(DetectOptions)(_detect)
 
 def main(flags: DetectOptions) -> None:
     """Find animals in pictures and videos; rerun to resume."""
+    from mmrtad.utils.images import silence_pillow
+
+    silence_pillow()
     prepare_for_model(flags.model)
     if (result := _detect(flags)) is None:
         return

@@ -52,15 +52,18 @@ def contains(signature: bytes) -> Callable[[Path], bool]:
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    """Write a file that appears only once it is whole."""
     with atomic_file(path) as file:
         file.write(content)
 
 
 def write_json(path: Path, value: object) -> None:
+    """Write indented JSON, atomically."""
     write_atomically(path, json.dumps(value, indent=2).encode() + b"\n")
 
 
 def file_digest(path: Path) -> str:
+    """A file's SHA-256, in hexadecimal."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -69,6 +72,7 @@ def file_digest(path: Path) -> str:
 
 
 def walk_files(root: Path, max_depth: int = MAX_DEPTH) -> Iterator[str]:
+    """The path of each file under `root`, as `walk_entries` finds them."""
     return (entry.path for entry, _ in walk_entries(str(root), [], max_depth=max_depth))
 
 

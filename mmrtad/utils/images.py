@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import os
 import re
 import struct
@@ -45,20 +46,26 @@ _TURNS: dict[int, Image.Transpose] = {
     **dict(enumerate(_SIDEWAYS, 5)),
 }
 
-# MAX_PIXELS decides, and it is above Pillow's threshold for a warning.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-# Cameras write odd EXIF records, and Pillow would say so for each image.
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
-
 
 class Header(NamedTuple):
+    """What is known of an image file without using its pixels."""
+
     width: int  # upright, like the height
     height: int
     orientation: int  # EXIF's, 1 to 8
     fingerprint: bytes  # equal for copies of one file
 
 
+def silence_pillow() -> None:
+    """Hide Pillow's warnings about images for good. Only a process that is ours may do so."""
+    # MAX_PIXELS decides, and it is above Pillow's threshold for a warning.
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    # Cameras write odd EXIF records, and Pillow would say so for each image.
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+
+
 def is_image(name: str) -> bool:
+    """Whether a file's name is that of an image."""
     return name.lower().endswith(SUFFIXES)
 
 
@@ -90,6 +97,7 @@ def _open(file: BinaryIO) -> Image.Image:
 
 
 def read_image(path: str, longest_side: int | None = None) -> Image.Image:
+    """Decode an image, upright and in RGB. `read_scaled` explains `longest_side`."""
     return read_scaled(path, longest_side)[0]
 
 
@@ -104,7 +112,7 @@ def read_scaled(
         image = _open(file)
         full = image.size
         if longest_side is not None:
-            width, height = (-(-side * longest_side // max(full)) for side in full)
+            width, height = (math.ceil(side * longest_side / max(full)) for side in full)
             image.draft(None, (width, height))
         decoded = image.size
         file.decode(image)
@@ -141,6 +149,7 @@ def _capture_time(image: Image.Image) -> str | None:
 
 
 def why_unreadable(error: Exception) -> str:
+    """The cause of a failure to read an image, in a few words for a user."""
     if isinstance(error, Image.UnidentifiedImageError):
         return "not a picture"
     if isinstance(error, Image.DecompressionBombError):
@@ -150,6 +159,7 @@ def why_unreadable(error: Exception) -> str:
 
 @contextmanager
 def refusing_unreadable(path: str) -> Iterator[None]:
+    """Turn a failure to read this image into an `InputError`."""
     try:
         yield
     except READ_ERRORS as error:

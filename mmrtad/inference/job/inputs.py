@@ -16,12 +16,15 @@ OUTPUT_MARKER = ".mmrtad-output"  # in a folder of annotated images or crops
 
 @dataclass
 class Inputs:
+    """The files of a job, and what was passed over on the way to them."""
+
     root: str  # the folder that holds them all
     names: list[str]  # relative to it, with forward slashes, sorted
     other_files: Counter[str] = field(default_factory=Counter)  # by suffix
     closed_folders: list[str] = field(default_factory=list)
 
     def path(self, name: str) -> str:
+        """The full path of one of `names`."""
         return os.path.join(self.root, *name.split("/"))
 
 
@@ -63,7 +66,7 @@ def find_inputs(places: Sequence[Path]) -> Inputs:
 
 
 def stamp(path: str) -> str:
-    """Changes when the file does."""
+    """A short text that changes when the file does."""
     try:
         facts = os.stat(path)
     except OSError:

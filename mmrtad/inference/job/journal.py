@@ -21,11 +21,13 @@ _TABLES = (
 
 
 def journal_path(out: Path) -> Path:
+    """The hidden progress file that belongs to an output."""
     return out.with_name(f".{out.name}.progress")
 
 
 @contextmanager
 def open_journal(out: Path) -> Iterator["Journal"]:
+    """Open or create an output's journal, and save it at the end."""
     path = journal_path(out)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -49,6 +51,8 @@ def _key(name: str) -> bytes:
 
 
 class Journal:
+    """Each file's record, and facts about the job as a whole."""
+
     def __init__(self, database: sqlite3.Connection, path: Path) -> None:
         self._database = database
         self._unsaved: list[tuple] = []
@@ -62,25 +66,29 @@ class Journal:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """All of the changes or none, and no other process's meanwhile."""
+        """Make all of the changes or none, while other processes wait."""
         self._database.execute("BEGIN IMMEDIATE")
         with self._database:
             yield
 
     def fact(self, name: str, default: Any = None) -> Any:
+        """A value that `set_fact` stored."""
         row = self._database.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
         return json.loads(row[0]) if row else default
 
     def set_fact(self, name: str, value: object) -> None:
+        """Store a JSON value under a name."""
         self._database.execute("REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])
 
     def add(self, record: Record, stamp: str) -> None:
+        """Store a file's record. It reaches the disk within about a second."""
         text = json.dumps(vars(record), separators=(",", ":"))
         self._unsaved.append((_key(record.file), stamp, record.failure is not None, text))
         if time.monotonic() >= self._due:
             self.save()
 
     def save(self) -> None:
+        """Write the added records to the disk."""
         if self._unsaved:
             with self.locked():
                 self._database.executemany("REPLACE INTO files VALUES (?, ?, ?, ?)", self._unsaved)
@@ -96,13 +104,16 @@ class Journal:
             yield name.decode(errors="surrogatepass"), stamp, bool(failed)
 
     def forget(self, names: list[str]) -> None:
+        """Delete these files' records."""
         self._database.executemany("DELETE FROM files WHERE name = ?", ([_key(n)] for n in names))
 
     def record(self, name: str) -> Record:
+        """One file's saved record."""
         query = self._database.execute("SELECT record FROM files WHERE name = ?", [_key(name)])
         return _parse(query.fetchone()[0])
 
     def records(self) -> Iterator[Record]:
+        """All saved records, in name order."""
         rows = self._database.execute("SELECT record FROM files ORDER BY name")
         return (_parse(text) for (text,) in rows)
 

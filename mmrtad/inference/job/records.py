@@ -21,25 +21,32 @@ _DIGITS = 4
 
 
 class Animal(NamedTuple):
+    """One object in an image or a video's frame, with each class that it might be."""
+
     box: Sequence[float]  # x, y, width, height, as fractions of the image
     species: Sequence[tuple[int, float]]  # label and score, best first
     frame: int | None
 
     @property
     def label(self) -> int:
+        """The likeliest class."""
         return self.species[0][0]
 
     @property
     def score(self) -> float:
+        """The score of the likeliest class."""
         return self.species[0][1]
 
     def corners(self, size: Sequence[int]) -> np.ndarray:
+        """The box as x1, y1, x2, y2 in an image of this width and height."""
         x, y, width, height = self.box
         return np.multiply([x, y, x + width, y + height], [*size, *size])
 
 
 @dataclass
 class Record:
+    """The result for one file."""
+
     file: str  # relative, with forward slashes
     failure: str | None = None
     size: Sequence[int] = (0, 0)  # upright width and height
@@ -49,10 +56,11 @@ class Record:
     frames: list[int] = field(default_factory=list)  # those that were looked at
 
     def confident(self, threshold: float) -> list[Animal]:
+        """The animals that score `threshold` or more."""
         return [animal for animal in self.animals if animal.score >= threshold]
 
     def counts(self, threshold: float) -> Counter[int]:
-        """By label. A video's count is that of its fullest frame."""
+        """How many animals there are of each label. A video counts as its fullest frame."""
         most: Counter[int] = Counter()
         for (label, _), n in Counter((a.label, a.frame) for a in self.confident(threshold)).items():
             most[label] = max(most[label], n)
@@ -80,6 +88,7 @@ def _animals(
 def examine(
     path: str, name: str, predictor: Predictor, videos: VideoWorkers, frame_step: int | None
 ) -> Record:
+    """Run the model on an image or a video. A file that cannot be read gets a failure."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
             return Record(name, "not a regular file")

@@ -25,7 +25,7 @@ _MAX_NAME_BYTES = 200
 
 
 def claim_folder(folder: Path, job: str) -> None:
-    """The marker also keeps later jobs from taking these images for input."""
+    """Mark a folder as this job's, which also keeps later jobs from taking it for input."""
     marker = folder / OUTPUT_MARKER
     folder.mkdir(parents=True, exist_ok=True)
     if any(not entry.name.startswith(".") for entry in folder.iterdir()):
@@ -60,14 +60,14 @@ def _save(image: Image.Image, path: Path) -> None:
 
 @dataclass(frozen=True)
 class Review:
-    """Both folders mirror the input's. A file that is already there is not made again."""
+    """Writes annotated copies and crops, in folders that mirror the input's."""
 
     metadata: ModelMetadata
     annotated: Path | None
     crops: Path | None
 
     def write(self, path: str, record: Record, videos: VideoWorkers, is_new: bool) -> str | None:
-        """Returns what kept it from reading the file again, if anything."""
+        """Write one file's copies, and return what kept it from being read again, if anything."""
         animals = record.confident(self.metadata.threshold)
         if not animals or not (is_new or any(not p.exists() for p in self._paths(record))):
             return None
@@ -86,10 +86,11 @@ class Review:
     def _paths(self, record: Record) -> Iterator[Path]:
         if self.annotated:
             yield self._annotated_path(record)
-        for number, animal in enumerate(
-            record.confident(self.metadata.threshold) if self.crops else ()
-        ):
+        for number, animal in enumerate(self._to_crop(record)):
             yield self._crop_path(record, animal, number)
+
+    def _to_crop(self, record: Record) -> list[Animal]:
+        return record.confident(self.metadata.threshold) if self.crops else []
 
     def _annotated_path(self, record: Record) -> Path:
         assert self.annotated is not None
@@ -106,9 +107,7 @@ class Review:
         return folder / f"{_fitted(source.name)}{frame}_{number + 1}.jpg"
 
     def _crop(self, image: Image.Image, record: Record, frame: int | None) -> None:
-        for number, animal in enumerate(
-            record.confident(self.metadata.threshold) if self.crops else ()
-        ):
+        for number, animal in enumerate(self._to_crop(record)):
             if animal.frame == frame:
                 x1, y1, x2, y2 = animal.corners(image.size).round().tolist()
                 crop = image.crop((x1, y1, max(x2, x1 + 1), max(y2, y1 + 1)))

@@ -32,6 +32,8 @@ Writer = Callable[[Iterator[Record]], Iterator[str]]
 
 @dataclass
 class DetectResult:
+    """What a job found and wrote."""
+
     metadata: ModelMetadata
     inputs: Inputs
     written: list[Path]
@@ -43,7 +45,7 @@ class DetectResult:
     notes: list[str] = field(default_factory=list)
 
     def count(self, records: Iterator[Record]) -> Iterator[Record]:
-        """Passes the records on."""
+        """Add the records to the counts, and pass them on."""
         for record in records:
             counts = record.counts(self.metadata.threshold)
             for label, count in counts.items():
@@ -59,7 +61,7 @@ class DetectResult:
 
 
 def detect(options: DetectOptions) -> DetectResult | None:
-    """Under torchrun, None on all ranks but the one that ends last and writes the results."""
+    """Run a job. Under torchrun, all ranks but the one that writes the results return None."""
     _check_outputs(options)
     inputs = find_inputs(options.inputs)
     backend, metadata = load_model(options.model, options)

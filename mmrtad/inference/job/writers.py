@@ -31,7 +31,7 @@ def _json_list(items: Iterable[dict]) -> Iterator[str]:
 def megadetector_json(
     records: Iterable[Record], metadata: ModelMetadata, model_name: str
 ) -> Iterator[str]:
-    """Format 1.6. It holds no time, so a resumed job's file equals an unbroken one's."""
+    """MegaDetector's format 1.6, without a time, so that resuming changes no byte."""
     thresholds = {
         "typical_detection_threshold": metadata.threshold,
         "conservative_detection_threshold": metadata.threshold / 2,
@@ -103,18 +103,21 @@ def _pixel_box(animal: Animal, record: Record, digits: int | None) -> list[float
 
 @dataclass
 class CocoIds:
+    """The ids by which COCO results name images and categories."""
+
     images: dict[str, object]  # by the name in the results
     categories: list[object]  # by label
 
     @classmethod
     def numbered(cls, names: list[str], metadata: ModelMetadata) -> "CocoIds":
+        """Number the images and the classes from 1."""
         return cls(
             {n: i for i, n in enumerate(names, 1)}, list(range(1, len(metadata.classes) + 1))
         )
 
     @classmethod
     def from_labels(cls, path: Path, names: list[str], metadata: ModelMetadata) -> "CocoIds":
-        """Images match by their paths' common end, and classes by name."""
+        """Take a label file's ids. Images match by their paths' common end, classes by name."""
         labels = load_json(path)
         with fields_of(path, "COCO"):
             matcher = PathMatcher([image["file_name"] for image in labels["images"]])
@@ -132,7 +135,7 @@ class CocoIds:
 
 
 def coco_results(records: Iterable[Record], metadata: ModelMetadata, ids: CocoIds) -> Iterator[str]:
-    """For images only, with each species that an animal might be, as AP expects."""
+    """COCO results for the images, with each species that an animal might be, as AP expects."""
     yield from _json_list(
         {
             "image_id": ids.images[record.file],

@@ -41,6 +41,7 @@ def open_video(path: str) -> Iterator[Any]:
 
 
 def frame_rate(stream: Any) -> float:
+    """The video's frames per second."""
     return float(stream.average_rate or stream.guessed_rate or _USUAL_RATE)
 
 
@@ -67,11 +68,12 @@ def decoded_frames(stream: Any) -> Iterator[Any]:
 
 
 def upright_size(frame: Any) -> tuple[int, int]:
+    """A frame's width and height as a player shows it."""
     return (frame.height, frame.width) if frame.rotation % 180 else (frame.width, frame.height)
 
 
 def upright_image(frame: Any, size: tuple[int, int]) -> Image.Image:
-    """Scaled, turned, and converted from whatever pixel format this frame has."""
+    """A frame as an upright RGB image of this size, whatever its pixel format."""
     width, height = size[::-1] if frame.rotation % 180 else size
     rgb = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="BILINEAR")
     return Image.fromarray(rgb).rotate(frame.rotation, expand=True)

@@ -38,6 +38,8 @@ class VideoError(Exception):
 
 
 class Frame(NamedTuple):
+    """One frame of a video, ready for the network."""
+
     number: int
     pixels: np.ndarray
     letterbox: Letterbox
@@ -46,6 +48,7 @@ class Frame(NamedTuple):
 
 
 def is_video(name: str) -> bool:
+    """Whether a file's name is that of a video."""
     return name.lower().endswith(_SUFFIXES)
 
 
@@ -66,6 +69,7 @@ class VideoWorkers:
             self._idle.put(None)
 
     def frames(self, path: str, size: int, step: int | None) -> Iterator[Frame]:
+        """Every `step`th frame of a video, or one for each second, letterboxed to `size`."""
         return self.run(_sampled_frames, path, size, step)
 
     def run(self, work: Callable[..., Iterator], *arguments: Any) -> Iterator:
@@ -112,6 +116,7 @@ class VideoWorkers:
             worker.kill()
 
     def close(self) -> None:
+        """Stop all workers."""
         self._is_closed = True
         for worker in list(self._started):
             self._stop(worker)
@@ -129,7 +134,7 @@ def _receive(worker: Any) -> Any:
 
 
 def serve() -> None:
-    """A worker's life. It ends when the parent closes the pipes, or dies."""
+    """Do the parent's work, until it closes the pipes or dies."""
 
     def send(message: object) -> None:
         pickle.dump(message, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)

@@ -1,0 +1,37 @@
+"""Jobs that 0.2.0 began must go on.
+
+`job-v1` holds a card of drawn images and two jobs on it: `finished.json`, with crops, and
+`half.json`, which was killed after its third file.
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from media_files import entries
+
+import mmrtad
+
+MODEL = Path(__file__).with_name("export-v1.onnx")
+
+
+@pytest.fixture
+def job(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("job-v1"), tmp_path / "job")
+    for path in (folder / "card").iterdir():
+        os.utime(path, (1_700_000_000, 1_700_000_000))
+    return folder
+
+
+def test_half_finished_job_resumes(job):
+    result = mmrtad.detect(MODEL, job / "card", out=job / "half.json")
+    assert result.resumed == 3 and result.animals == {"plain": 1, "spotted": 1}
+    assert len(entries(job / "half.json")) == 5
+
+
+def test_finished_job_keeps_its_results_and_its_crops(job):
+    before = entries(job / "finished.json")
+    result = mmrtad.detect(MODEL, job / "card", out=job / "finished.json", crops=job / "crops")
+    assert result.resumed == 5 and entries(job / "finished.json") == before
+    assert len(list(job.glob("crops/*/*.jpg"))) == 2

@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 
 
 def load_bytes(path: str | Path, limit: int = MAX_SMALL_BYTES) -> bytes:
+    """Read a file of at most `limit` bytes."""
     with open(path, "rb", buffering=0) as file:
         if os.fstat(file.fileno()).st_size > limit:
             raise InputError(f"{path} is larger than the limit of {limit >> 20:,} MiB.")
@@ -28,6 +29,7 @@ def load_bytes(path: str | Path, limit: int = MAX_SMALL_BYTES) -> bytes:
 
 
 def load_text(path: str | Path, limit: int = MAX_SMALL_BYTES) -> str:
+    """Read a text file of at most `limit` bytes."""
     try:
         return load_bytes(path, limit).decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -40,6 +42,7 @@ def load_lines(path: str | Path, limit: int = MAX_SMALL_BYTES) -> list[str]:
 
 
 def load_json(path: str | Path) -> Any:
+    """Parse a JSON file."""
     content = load_bytes(path, MAX_SET_BYTES)
     try:
         return json.loads(content)

@@ -9,7 +9,7 @@ from mmrtad.errors import InputError
 from mmrtad.labels.splits import split_named_in
 from mmrtad.utils.files import walk_files
 from mmrtad.utils.images import is_image
-from mmrtad.utils.paths import path_key, tails
+from mmrtad.utils.paths import base_name, path_key, tails, with_slashes
 
 _SAMPLE = 200
 
@@ -25,7 +25,7 @@ class ImageIndex:
         for path in filter(is_image, walk_files(root)):
             key = path_key(path[start:])
             self._paths[key].append(path)
-            self._by_name[key.rpartition("/")[2]].append(key)
+            self._by_name[base_name(key)].append(key)
 
     def resolve(self, names: Sequence[str], origin: Path, split: str | None) -> list[str | None]:
         """The file for each name in the label file `origin`, or None.
@@ -46,7 +46,7 @@ class ImageIndex:
         ]
 
     def _find(self, name: str, key: str, folder: str, origin: Path) -> str | None:
-        slashed = name.replace("\\", "/")
+        slashed = with_slashes(name)
         if folder + key not in self._paths and (os.path.isabs(name) or slashed.startswith("../")):
             direct = os.path.normpath(os.path.join(origin.parent, slashed))
             if os.path.isfile(direct):
@@ -54,7 +54,7 @@ class ImageIndex:
         for tail in tails(key):
             if paths := self._paths.get(folder + tail):
                 # Names that differ only in case can coexist on Linux.
-                base = slashed.rpartition("/")[2]
+                base = base_name(name)
                 return next((path for path in paths if path.endswith(base)), paths[0])
         return None
 
@@ -62,7 +62,7 @@ class ImageIndex:
         whole: Counter[str] = Counter()
         partial: Counter[str] = Counter()
         for key in keys:
-            namesakes = self._by_name.get(key.rpartition("/")[2], ())
+            namesakes = self._by_name.get(base_name(key), ())
             for tail in tails(key):
                 folders = [k[: -len(tail)] for k in namesakes if f"/{k}".endswith(f"/{tail}")]
                 (whole if tail == key else partial).update(folders)
@@ -76,7 +76,7 @@ class ImageIndex:
         def merit(folder: str) -> tuple[int, int, bool, bool, bool]:
             name = folder.rstrip("/")
             is_own = split is not None and split_named_in(name) == split
-            is_usual = name.rpartition("/")[2] in ("images", "data", origin.stem.casefold())
+            is_usual = base_name(name) in ("images", "data", origin.stem.casefold())
             return whole[folder], partial[folder], is_own, name == beside, is_usual
 
         ranked = sorted(sorted(candidates), key=merit, reverse=True)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from mmrtad.errors import InputError
 from mmrtad.labels.record import Problems
 
@@ -15,6 +17,16 @@ EMPTY_NAMES = frozenset({"empty", "blank", "blanks", "nothing", "none", "no anim
 NOT_FOUND = "picture not found, left out"
 NO_BOX = "species without a box, picture left out"
 UNLABELLED = "picture without labels, left out"
+BOX_ROW = np.dtype(
+    [
+        ("image", "f8"),
+        ("label", "f8"),
+        ("corners", "f8", 4),  # x1, y1, x2, y2
+        ("normalised", "f8"),
+        ("ignored", "f8"),
+        ("area", "f8"),
+    ]
+)
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
 
 
@@ -23,34 +35,40 @@ def _tidy(name: str) -> str:
 
 
 def class_key(name: str) -> str:
-    """Equal for spellings of a name that differ only in case, spacing or Unicode form."""
+    """A key that is equal for names that differ only in case, spacing or Unicode form."""
     return _tidy(unicodedata.normalize("NFKC", name)).casefold()
 
 
 @dataclass(slots=True)
 class RawImage:
+    """An image as its label file describes it."""
+
     path: str
     split: str | None
     origin: str  # the label file, for messages
     stated_size: tuple[float, float] | None = None
     location: str | None = None
     sequence: str | None = None
+    frame: int | None = None  # its number in the sequence
+    time: str | None = None  # by the camera's clock, as "YYYY-MM-DD HH:MM:SS"
 
 
 class RawLabels:
+    """The images, boxes and classes that a reader has found, and what it set aside."""
+
     def __init__(self, source: Path, format_name: str) -> None:
         self.source = source
         self.format = format_name
         self.classes: list[str] = []
         self.entries: list[RawImage] = []
-        # Rows of: entry, class, x1, y1, x2, y2, normalised, ignored, area.
-        self.rows = array("d")
+        self.rows = array("d")  # one `BOX_ROW` after another
         self.problems = Problems()
         self.notes: list[str] = []
         self._by_spelling: dict[str, int] = {}
         self._by_key: dict[str, int] = {}
 
     def class_index(self, name: str) -> int:
+        """The class's index, which is the same for all spellings of its name."""
         if name not in self._by_spelling:
             if not _tidy(name):
                 raise InputError(f"{self.source} has a class without a name.")
@@ -64,6 +82,7 @@ class RawLabels:
         return self._by_spelling[name]
 
     def add_image(self, entry: RawImage) -> int:
+        """Add an image, and return its index."""
         self.entries.append(entry)
         return len(self.entries) - 1
 
@@ -77,4 +96,5 @@ class RawLabels:
         ignored: bool = False,
         area: float = math.nan,
     ) -> None:
+        """Add a box to an image. An ignored one is neither an object nor background."""
         self.rows.extend((image, label, *corners, normalised, ignored, area))

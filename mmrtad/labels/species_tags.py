@@ -13,7 +13,7 @@ from mmrtad.errors import InputError, list_first
 from mmrtad.labels.loading import MAX_SET_BYTES, load_text
 from mmrtad.labels.raw import class_key
 from mmrtad.utils.files import walk_files
-from mmrtad.utils.paths import PathMatcher, path_key
+from mmrtad.utils.paths import PathMatcher, base_name, folder_of, path_key
 
 # Headers in lower case without spaces or punctuation, the most specific first.
 _COLUMNS = {
@@ -31,6 +31,8 @@ _CAMERA_FOLDER = re.compile(
 
 @dataclass
 class Tags:
+    """What is known of an image besides its boxes."""
+
     species: list[str] = field(default_factory=list)
     location: str | None = None
     sequence: str | None = None
@@ -51,8 +53,8 @@ def table_in(folder: Path) -> Path | None:
 
 
 def tags_from_folders(names: Sequence[str], origin: Path) -> list[Tags | None]:
-    """The folder that an image is in names its species."""
-    folders = [name.replace("\\", "/").rpartition("/")[0].rpartition("/")[2] for name in names]
+    """Take each image's species from the name of its folder."""
+    folders = [base_name(folder_of(name)) for name in names]
     for name, folder in zip(names, folders, strict=True):
         if _CAMERA_FOLDER.fullmatch(folder):
             raise InputError(
@@ -63,7 +65,7 @@ def tags_from_folders(names: Sequence[str], origin: Path) -> list[Tags | None]:
 
 
 def tags_from_table(names: Sequence[str], table: Path) -> list[Tags | None]:
-    """Each image's rows. The table's paths may be longer or shorter than `names`."""
+    """Take each image's tags from a table, whose paths may be longer or shorter than `names`."""
     rows = _read_table(table)
     matcher = PathMatcher(names)
     tags: list[Tags | None] = [None] * len(names)

@@ -15,10 +15,31 @@ def absolute_paths(paths: AnyPaths) -> tuple[Path, ...]:
     return tuple(Path(os.path.abspath(path)) for path in listed)
 
 
+def with_slashes(name: str) -> str:
+    """A path with forward slashes, whichever system wrote it."""
+    return name.replace("\\", "/")
+
+
+def folder_of(name: str) -> str:
+    """All of a path but its last part, with forward slashes."""
+    return with_slashes(name).rpartition("/")[0]
+
+
+def base_name(name: str) -> str:
+    """The last part of a path from any system."""
+    return with_slashes(name).rpartition("/")[2]
+
+
 def path_key(name: str) -> str:
     """A form of a path that is equal for the spellings of Windows, macOS and Linux."""
-    parts = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
+    parts = with_slashes(unicodedata.normalize("NFC", name).casefold()).split("/")
     return "/".join([part for part in parts if part and part != "."])
+
+
+def stem_key(name: str) -> str:
+    """`path_key` without the suffix, which is equal for an image and its label file."""
+    key = path_key(name)
+    return key.rpartition(".")[0] or key
 
 
 def tails(key: str) -> list[str]:

@@ -26,10 +26,12 @@ _NOT_BOXES = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "stu
 
 
 def is_coco(content: Any) -> bool:
+    """Whether parsed JSON is a COCO file."""
     return isinstance(content, dict) and "images" in content and "annotations" in content
 
 
 def read_coco_file(path: Path, content: dict) -> RawLabels:
+    """Read one COCO file, whose name may give its split."""
     raw = RawLabels(path, "COCO")
     in_annotations = path.parent.name.lower() == "annotations"
     root = path.parent.parent if in_annotations else path.parent
@@ -39,7 +41,7 @@ def read_coco_file(path: Path, content: dict) -> RawLabels:
 
 
 def read_coco_folder(root: Path, json_files: list[Path]) -> RawLabels | None:
-    """The folder's COCO files, one or more for each split; None if it has none."""
+    """Read a folder's COCO files, one or more for each split; None if it has none."""
     raw = RawLabels(root, "COCO")
     splits = {path: split_named_in(os.path.relpath(path, root)) for path in json_files}
     if any(path.name.startswith("instances_") for path in splits):

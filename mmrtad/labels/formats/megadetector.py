@@ -25,10 +25,12 @@ _NOT_SPECIES = ("unknown", "unidentified", "unidentifiable", "unsure", "na", "n/
 
 
 def is_megadetector(content: Any) -> bool:
+    """Whether parsed JSON is a MegaDetector results file."""
     return isinstance(content, dict) and "detection_categories" in content
 
 
 def read_megadetector(path: Path, results: dict, species: Path | None) -> RawLabels:
+    """Read a results file, with the species from a table or from folder names."""
     raw, species = RawLabels(path, FORMAT), species or table_in(path.parent)
     raw.notes.append(
         f"The boxes are model-labelled: MegaDetector's, at confidence {CONFIDENT} or more, with"

@@ -12,7 +12,7 @@ from mmrtad.labels.loading import MAX_SET_BYTES, load_bytes, load_lines, map_fil
 from mmrtad.labels.raw import NO_BOX, NOT_FOUND, UNLABELLED, RawImage, RawLabels, class_key
 from mmrtad.labels.splits import split_named_in
 from mmrtad.utils.images import is_image
-from mmrtad.utils.paths import path_key
+from mmrtad.utils.paths import base_name, folder_of, path_key, stem_key
 
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
 _LABEL_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")
@@ -26,7 +26,7 @@ class _Annotation(NamedTuple):
 
 
 def read_voc(root: Path, files: list[str]) -> RawLabels | None:
-    """From all the files under `root`; None if no XML file among them is VOC's."""
+    """Read the XML files among all the files under `root`; None if none is VOC's."""
     xml_files = [file for file in files if file.lower().endswith(".xml")]
     parsed = {f: a for f, a in zip(xml_files, map_files(_parse, xml_files), strict=True) if a}
     if not parsed:
@@ -39,8 +39,8 @@ def read_voc(root: Path, files: list[str]) -> RawLabels | None:
     start = len(str(root))
     images: dict[str, list[str]] = defaultdict(list)
     for file in filter(is_image, files):
-        images[_stem(file[start:])].append(file)
-    stems = {file: _stem(file[start:]) for file in parsed}
+        images[stem_key(file[start:])].append(file)
+    stems = {file: stem_key(file[start:]) for file in parsed}
     found = _pair_with_images(parsed, stems, images)
     listed = _listed_splits(files, start)
     for file, annotation in parsed.items():
@@ -66,8 +66,8 @@ def _pair_with_images(
     found = {file: _image_for(stems[file], a.filename, images) for file, a in parsed.items()}
     taken = set(found.values())
     for file in [file for file, image in found.items() if image is None]:
-        folder, filename = stems[file].rpartition("/")[0], parsed[file].filename
-        image = _image_for(f"{folder}/{_stem(filename).rpartition('/')[2]}", filename, images)
+        folder, filename = folder_of(stems[file]), parsed[file].filename
+        image = _image_for(f"{folder}/{base_name(stem_key(filename))}", filename, images)
         if image not in taken:
             found[file] = image
             taken.add(image)
@@ -81,17 +81,12 @@ def _without_xml(images: dict[str, list[str]], taken: set[str]) -> list[str]:
     return [image for image in spare if os.path.dirname(image) in folders]
 
 
-def _stem(path: str) -> str:
-    key = path_key(path)
-    return key.rpartition(".")[0] or key
-
-
 def _image_for(stem: str, filename: str, images: dict[str, list[str]]) -> str | None:
     """The namesake beside the XML file, or in the folder that parallels its own."""
     namesakes = images.get(stem.lstrip("/"))
     parts = stem.split("/")
-    for position in range(len(parts) - 1) if not namesakes else ():
-        if parts[position] in _LABEL_FOLDERS:
+    for position, part in enumerate(parts[:-1]):
+        if not namesakes and part in _LABEL_FOLDERS:
             for folder in _IMAGE_FOLDERS:
                 moved = filter(None, [*parts[:position], folder, *parts[position + 1 :]])
                 namesakes = namesakes or images.get("/".join(moved))
@@ -122,7 +117,7 @@ def _listed_splits(files: list[str], start: int) -> dict[str, str]:
         for key, file in lists.items():
             if key.endswith(ending := f"imagesets/main/{name}.txt"):
                 for line in load_lines(file, MAX_SET_BYTES):
-                    listed = _stem(line) if is_image(line) else line
+                    listed = stem_key(line) if is_image(line) else line
                     splits[path_key(key.removesuffix(ending) + listed)] = split
     return splits
 

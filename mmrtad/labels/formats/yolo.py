@@ -16,7 +16,7 @@ from mmrtad.labels.raw import NOT_FOUND, RawImage, RawLabels
 from mmrtad.labels.splits import split_named_in
 from mmrtad.utils.files import walk_files
 from mmrtad.utils.images import is_image
-from mmrtad.utils.paths import path_key, tails
+from mmrtad.utils.paths import folder_of, path_key, stem_key, tails, with_slashes
 
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names")
 _SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "test": "test"}
@@ -25,7 +25,7 @@ _LARGEST_FRACTION = 2.0
 
 
 def load_yaml(path: Path) -> Any:
-    """Every scalar stays text, so a class named `no` or `007` keeps its name."""
+    """Parse YAML with every scalar as text, so a class named `no` or `007` keeps its name."""
     try:
         return yaml.load(load_bytes(path), yaml.BaseLoader)
     except RecursionError as error:
@@ -35,11 +35,12 @@ def load_yaml(path: Path) -> Any:
 
 
 def is_data_yaml(content: Any) -> bool:
+    """Whether parsed YAML describes a YOLO set."""
     return isinstance(content, dict) and "names" in content
 
 
 def read_data_yaml(path: Path, content: dict) -> RawLabels:
-    """The `download` entry, a script, is never looked at."""
+    """Read the set that a YAML file describes. Its `download` script is never looked at."""
     raw = RawLabels(path.parent, "YOLO")
     images: list[tuple[str, str | None]] = []
     for key, split in _SPLIT_KEYS.items():
@@ -62,7 +63,7 @@ def read_data_yaml(path: Path, content: dict) -> RawLabels:
 
 
 def read_with_name_lists(root: Path, name_lists: list[Path]) -> RawLabels:
-    """Darknet's and labelImg's layout, which has no YAML file."""
+    """Read Darknet's or labelImg's layout, which has no YAML file."""
     raw, names = RawLabels(root, "YOLO"), load_lines(name_lists[0])
     for other in name_lists[1:]:
         if load_lines(other) != names:
@@ -85,7 +86,7 @@ def _class_names(path: Path, content: dict) -> dict[int, str]:
 
 def _find_place(root: Path, base: str, place: str) -> Path | None:
     """Where a stated path is now. Exports give absolute paths, or a needless `../`."""
-    stated = Path(base.replace("\\", "/"), place.replace("\\", "/"))
+    stated = Path(with_slashes(base), with_slashes(place))
     endings = [e for e in tails(stated.as_posix()) if not e.startswith(("..", "/"))]
     # An ending that has lost the split's name could be any split's folder.
     endings = [e for e in endings if split_named_in(e) == split_named_in(place)]
@@ -103,7 +104,7 @@ def _images_at(place: Path, root: Path, raw: RawLabels) -> Iterator[str]:
     found = [_find_place(place.parent, "", line) or _find_place(root, "", line) for line in lines]
     # The images of one folder have moved together. One that turns up elsewhere is missing,
     # and what was found is a namesake.
-    folders = [path_key(line).rpartition("/")[0] for line in lines]
+    folders = [folder_of(path_key(line)) for line in lines]
     votes = Counter(
         (folder, path.parent) for folder, path in zip(folders, found, strict=True) if path
     )
@@ -129,13 +130,13 @@ def _label_files(images: list[str], raw: RawLabels) -> list[str | None]:
         if folder not in folders:
             parallel = _LAST_IMAGES_FOLDER.sub("labels", folder.replace(os.sep, "/") + "/")
             folders[folder] = {
-                path_key(entry.name[:-4]): os.path.normpath(entry.path)
+                stem_key(entry.name): os.path.normpath(entry.path)
                 for place in (folder, parallel)
                 if os.path.isdir(place)
                 for entry in os.scandir(place)
                 if entry.name.lower().endswith(".txt") and not entry.name.startswith(".")
             }
-        files.append(folders[folder].get(path_key(name.rpartition(".")[0])))
+        files.append(folders[folder].get(stem_key(name)))
     unused = {file for found in folders.values() for file in found.values()} - set(files)
     for file in sorted(unused):
         name = os.path.basename(file).lower()
@@ -169,7 +170,9 @@ def _add_images(
 def _read_rows(file: str | None, is_pose: bool) -> list[tuple[float, ...]]:
     """Class, x1, y1, x2, y2 for each line."""
     rows: list[tuple[float, ...]] = []
-    for number, line in enumerate(load_text(file).splitlines() if file else (), 1):
+    if file is None:
+        return rows
+    for number, line in enumerate(load_text(file).splitlines(), 1):
         if not (fields := line.partition("#")[0].split()):
             continue
         try:

@@ -8,6 +8,7 @@ from label_files import (
     WRITERS,
     Shot,
     assert_reads_as,
+    edit_json,
     problem,
     save_image,
     small_set,
@@ -276,3 +277,35 @@ def test_stated_yolo_path_wins_over_a_namesake_beside_the_file(tmp_path):
     path = write_yolo(tmp_path / "v1", SHOTS[1:]) / "data.yaml"
     path.write_text("path: ../v2\ntrain: train/images\nval: val/images\nnames: [gnu, zebra]")
     assert_reads_as(read_labels(path), SHOTS)
+
+
+def test_coco_ignore_flag_and_relative_boxes(tmp_path):
+    def change(coco):
+        del coco["annotations"][0]["bbox"]
+        coco["annotations"][0]["bbox_relative"] = [1 / 8, 1 / 6, 3 / 8, 1 / 3]
+        coco["annotations"][1]["ignore"] = 1
+
+    edit_json(write_coco(tmp_path, SHOTS) / "train.json", change)
+    labels = read_labels(tmp_path)
+    assert_reads_as(labels, SHOTS)
+    assert labels.images("train")[0].ignored.tolist() == [False, True]
+
+
+def test_stray_xml_does_not_take_a_picture_that_has_its_own(tmp_path):
+    (write_voc(tmp_path, SHOTS) / "val/copy.xml").write_text(voc_text(SHOTS[0]))
+    labels = read_labels(tmp_path)
+    assert_reads_as(labels, SHOTS)
+    assert problem(labels, "not found").examples == [str(tmp_path / "val/copy.xml")]
+
+
+def test_accents_match_as_macos_stores_them(tmp_path):
+    write_coco(tmp_path, [*SHOTS, Shot("\u00e9.jpg")])
+    (tmp_path / "train/\u00e9.jpg").rename(tmp_path / "train/e\u0301.jpg")
+    assert len(read_labels(tmp_path).images()) == 6
+
+
+def test_two_folders_that_fit_equally_are_refused(tmp_path):
+    write_coco(tmp_path, SHOTS[:3], "labels.json", "one")
+    shutil.copytree(tmp_path / "one", tmp_path / "two")
+    with pytest.raises(InputError, match="could be those in"):
+        read_labels(tmp_path)

@@ -106,3 +106,8 @@ def test_table_beside_the_results_is_used_unasked(tmp_path):
     (tmp_path / "tags.csv").write_text("file,species\ngnu/1.jpg,wildebeest\n")
     labels = read_labels(tmp_path)
     assert labels.classes == ["wildebeest"] and "tags.csv" in labels.notes[0]
+
+
+def test_unknown_is_not_a_species(tmp_path):
+    labels = read_labels(write_results(tmp_path, FOUND | {"Unknown/5.jpg": [("1", 0.9)]}))
+    assert_expected(labels)

@@ -10,6 +10,7 @@ _STATISTICS = ("min", "max", "mean", "current")
 
 
 def allow_mmengine_checkpoints() -> None:
+    """Allow NumPy arrays and MMEngine's log buffers in a weights-only load."""
     if torch.__version__ < "2.6":
         return
     rebuild_array, rebuild_scalar = np.zeros(0).__reduce__()[0], np.float64().__reduce__()[0]

@@ -16,6 +16,7 @@ EXTENSION = "mmcv._ext"
 
 
 def supply_missing_ops() -> None:
+    """Install the stand-in, if mmcv has no compiled ops."""
     if find_spec(EXTENSION) is None:
         module = module_from_spec(ModuleSpec(EXTENSION, loader=None))
         vars(module).update(nms=_nms, __getattr__=_missing_op)

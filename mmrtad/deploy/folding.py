@@ -16,7 +16,7 @@ _CONV_NORM_NAMES = (("conv", "bn"), ("proj", "norm"), ("conv", "bn1"), ("conv_st
 
 @torch.no_grad()
 def fold(module: nn.Module) -> nn.Module:
-    """The same function as `module` in eval mode, which is used up."""
+    """Return a module that computes what `module` does in eval mode. That one is used up."""
     if isinstance(module, Block):
         return _FoldedBlock(module)
     if isinstance(module, SharedBranch):
@@ -44,6 +44,7 @@ def _with(conv: nn.Conv2d, weight: Tensor, bias: Tensor) -> nn.Conv2d:
 
 
 def then_affine(conv: nn.Conv2d, scale: Tensor, shift: Tensor) -> nn.Conv2d:
+    """A conv that computes this one, times `scale`, plus `shift`."""
     bias = shift if conv.bias is None else conv.bias * scale + shift
     return _with(conv, conv.weight * scale[:, None, None, None], bias)
 

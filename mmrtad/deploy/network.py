@@ -7,8 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from mmrtad.deploy.folding import fold
+from mmrtad.deploy.parity import probe_image
 from mmrtad.deploy.traceable import make_traceable
 from mmrtad.models.dense_heads.decoding import decode
+
+_MAX_STEM_ERROR = 1e-3  # relative; rounding gives about 1e-6
 
 
 class PixelNetwork(nn.Module):
@@ -29,6 +32,7 @@ class PixelNetwork(nn.Module):
         self.eval().requires_grad_(False)
 
     def normalise(self, x: Tensor) -> Tensor:
+        """(N, H, W, 3) RGB pixels as the backbone takes them."""
         return ((x.flip(3) if self.takes_bgr else x) - self.mean) / self.std
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
@@ -46,14 +50,32 @@ class FoldedNetwork(PixelNetwork):
     def __init__(self, detector: Any, preprocessing: dict) -> None:
         super().__init__(fold(deepcopy(detector)), preprocessing)
         make_traceable(self.detector)
-        modules = self.detector.backbone.modules()
-        weight = next(module for module in modules if isinstance(module, nn.Conv2d)).weight
-        # A Focus stem has stacked four pixels' colours.
-        by_colour = weight.data.unflatten(1, (-1, 3)) / self.std[:, None, None]
-        if self.takes_bgr:
-            by_colour, self.mean.data = by_colour.flip(2), self.mean.flip(0)
-        weight.data = by_colour.flatten(1, 2)
+        self.stem_scales = self._fold_input_scale()
         self.to(memory_format=self.detector.layout)
 
+    def _fold_input_scale(self) -> bool:
+        """Move the scale and order into the first conv, if the backbone then gives the same maps.
+
+        It does not where the stem has parallel branches, or standardises its weights.
+        """
+        backbone = self.detector.backbone
+        weight = next(part for part in backbone.modules() if isinstance(part, nn.Conv2d)).weight
+        if weight.shape[1] % 3:
+            return False
+        pixels = torch.from_numpy(probe_image(64, 64))[None].to(weight.dtype)
+        expected = backbone(super().normalise(pixels).permute(0, 3, 1, 2))
+        trained, mean = weight.data, self.mean.data
+        # A Focus stem has stacked four pixels' colours.
+        by_colour = trained.unflatten(1, (-1, 3)) / self.std[:, None, None]
+        if self.takes_bgr:
+            by_colour, mean = by_colour.flip(2), mean.flip(0)
+        weight.data = by_colour.flatten(1, 2)
+        maps = zip(backbone((pixels - mean).permute(0, 3, 1, 2)), expected, strict=True)
+        if all((own - right).norm() <= _MAX_STEM_ERROR * right.norm() for own, right in maps):
+            self.mean.data = mean
+            return True
+        weight.data = trained
+        return False
+
     def normalise(self, x: Tensor) -> Tensor:
-        return x - self.mean
+        return x - self.mean if self.stem_scales else super().normalise(x)

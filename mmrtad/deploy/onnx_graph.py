@@ -13,6 +13,7 @@ _OPSET = 17  # the first with LayerNormalization
 
 
 def to_onnx(network: PixelNetwork, metadata: ModelMetadata) -> bytes:
+    """The bytes of an ONNX file that holds the network and its metadata."""
     axes = {name: {0: "batch", 1: "priors"} for name in OUTPUTS}
     axes[INPUT] = {0: "batch", 1: "height", 2: "width"}
     # The tracing exporter takes seconds where the default one takes a minute, and older torch

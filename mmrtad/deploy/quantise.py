@@ -14,7 +14,10 @@ from mmrtad.structures.metadata import INPUT, OUTPUTS
 
 
 def quantise(graph: bytes, examples: Iterable[np.ndarray]) -> bytes:
-    """`examples` are (H, W, 3) inputs, which show how large each activation gets."""
+    """Turn an ONNX graph into int8.
+
+    `examples` are (H, W, 3) inputs, which show how large each activation gets.
+    """
     import_onnxruntime()
     from onnxruntime.quantization import QuantType, quantize_static
 

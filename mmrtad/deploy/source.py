@@ -1,33 +1,56 @@
 """A model file, ready to be run or exported."""
 
+import logging
+import math
+from copy import deepcopy
 from pathlib import Path
 
 from mmrtad.deploy.network import FoldedNetwork, PixelNetwork
+from mmrtad.deploy.parity import networks_agree
 from mmrtad.errors import InputError
 from mmrtad.models.model_file import load_detector
 from mmrtad.structures.metadata import ModelMetadata
 from mmrtad.structures.sizes import DEFAULT_SIZE, STRIDE
 
 _DEFAULT_IOU = 0.65
+_log = logging.getLogger(__name__)
 
 
 class SourceModel:
+    """A model file's `trained` network and its `metadata`."""
+
     def __init__(self, path: Path) -> None:
         self._detector, content = load_detector(path)
         preprocessing = content["preprocessing"]
         try:
             nms = (content["architecture"].get("test_cfg") or {}).get("nms", {})
+            size = preprocessing["size"] or DEFAULT_SIZE
             fields = {
                 "classes": content["meta"]["dataset_meta"]["classes"],
-                "size": max(2, -(-(preprocessing["size"] or DEFAULT_SIZE) // STRIDE)) * STRIDE,
+                "size": max(2, math.ceil(size / STRIDE)) * STRIDE,
                 "threshold": content["threshold"],
                 "nms_iou": nms.get("iou_threshold", _DEFAULT_IOU),
             }
             self.trained = PixelNetwork(self._detector, preprocessing)
-        except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        except (
+            KeyError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            RuntimeError,
+            OverflowError,
+        ) as error:
             raise InputError(f"{path} is damaged: its description is not whole.") from error
         self.metadata = ModelMetadata.checked(fields, path)
-        self._preprocessing = preprocessing
+        self._path, self._preprocessing = path, preprocessing
+        self._folds: bool | None = None  # until it has been checked
 
-    def folded(self) -> FoldedNetwork:
-        return FoldedNetwork(self._detector, self._preprocessing)
+    def folded(self) -> PixelNetwork:
+        """A new copy of the network: folded if that changes no result, else as it was trained."""
+        if self._folds is not False:
+            network = FoldedNetwork(self._detector, self._preprocessing)
+            self._folds = self._folds or networks_agree(self.trained, network)
+            if self._folds:
+                return network
+            _log.warning("Folding would change the results of %s, so it runs unfolded.", self._path)
+        return deepcopy(self.trained)

@@ -34,5 +34,6 @@ _FORMS: dict[type, type] = {TOODHead: _TOODHead, DeformConv2d: _DeformConv2d}
 
 
 def make_traceable(network: nn.Module) -> None:
+    """Give each layer that has a traceable form that form, in place."""
     for module in network.modules():
         module.__class__ = _FORMS.get(type(module), type(module))

@@ -14,7 +14,7 @@ class CompiledLoss:
     """Pads a batch's boxes to one of a few counts. Any other batch runs eagerly, and whole.
 
     Args:
-        loss: A detector's `loss`.
+        loss: A detector's `own_loss`.
         buckets: The counts, as mean boxes for each image.
         options: For `torch.compile`; `mode="reduce-overhead"` replays CUDA graphs.
     """
@@ -31,9 +31,8 @@ class CompiledLoss:
         fits = isinstance(ground_truth, BoxBatch) and len(ground_truth) <= self.capacities[-1]
         if not fits or len(images) != self.batch_size:
             return self.eager(images, ground_truth)
-        missing = next(count for count in self.capacities if count >= len(ground_truth)) - len(
-            ground_truth
-        )
+        capacity = next(count for count in self.capacities if count >= len(ground_truth))
+        missing = capacity - len(ground_truth)
         padded = BoxBatch(  # with ignored regions of no size, which change nothing
             F.pad(ground_truth.boxes, (0, 0, 0, missing)),
             F.pad(ground_truth.labels, (0, missing), value=IGNORED),

@@ -17,20 +17,30 @@ from mmrtad.errors import InputError
 from mmrtad.models.backbones.timm_backbone import load_pretrained
 from mmrtad.models.dense_heads.decoding import decode
 from mmrtad.models.losses.distillation import feature_loss, prediction_loss
+from mmrtad.models.losses.extensible import with_extensible_loss
 from mmrtad.structures.metadata import ModelMetadata
 
 _IMAGENET_MEAN, _IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _PIXELS_PER_PATCH = 16
 
 
-def _rgb_pixels(inputs: Tensor, preprocessor: Any) -> Tensor:
-    """A batch as it was before the student's normalisation: (N, H, W, 3) from 0 to 255."""
+def raw_pixels(inputs: Tensor, preprocessor: Any, channels: int = 3) -> Tensor:
+    """A batch as it was before the student's normalisation: (N, H, W, channels), 0 to 255.
+
+    The first three channels are RGB. Any others were never normalised.
+    """
+    pixels = inputs[:, :3]
     if preprocessor._enable_normalize:
-        inputs = inputs * preprocessor.std + preprocessor.mean
-    return (inputs if preprocessor._channel_conversion else inputs.flip(1)).permute(0, 2, 3, 1)
+        pixels = pixels * preprocessor.std + preprocessor.mean
+    if not preprocessor._channel_conversion:
+        pixels = pixels.flip(1)
+    if channels > 3:
+        pixels = torch.cat([pixels, inputs[:, 3:channels]], dim=1)
+    return pixels.permute(0, 2, 3, 1)
 
 
 def check_teacher(path: Path, metadata: ModelMetadata, classes: Sequence[str]) -> None:
+    """Refuse a teacher whose classes are not the data's, in the same order."""
     if metadata.classes != tuple(classes):
         raise InputError(
             f"The teacher {path} finds {list(metadata.classes)}, but the data has {list(classes)}."
@@ -46,18 +56,15 @@ class _LatestOutput:
 
 
 class TeachingHook(Hook):
-    """Stands in for the model's `loss` during training. A teacher is in no checkpoint."""
+    """Gives the detector a loss against a teacher, which is in no checkpoint."""
 
     def before_train(self, runner: Runner) -> None:
-        self.student = unwrap_model(runner)
+        self.student = with_extensible_loss(unwrap_model(runner))
         self.device = next(self.student.parameters()).device
         self.prepare(runner)
-        self.student.loss = self.loss
 
     def prepare(self, runner: Runner) -> None:
-        raise NotImplementedError
-
-    def loss(self, inputs: Tensor, ground_truth: Any) -> dict[str, Tensor]:
+        """Load the teacher, and hand the student its loss."""
         raise NotImplementedError
 
 
@@ -80,23 +87,29 @@ class DistillationHook(TeachingHook):
             classes = runner.train_dataloader.dataset.metainfo["classes"]
             check_teacher(self.path, source.metadata, classes)
         self.teacher = source.folded().to(self.device)
-        self._own_loss = self.student.loss
+        self._channels = getattr(self.teacher.detector, "input_channels", 3)
+        self.student.add_loss(self.loss, type(self).__name__)
         self._taught_maps = _LatestOutput(self.teacher.detector.neck)
         self._maps = _LatestOutput(self.student.neck)
         self._outputs = _LatestOutput(self.student.bbox_head)
 
     def loss(self, inputs: Tensor, ground_truth: Any) -> dict[str, Tensor]:
-        losses = self._own_loss(inputs, ground_truth)
+        """The losses against the teacher, on the pass that the student has just made."""
+        if inputs.shape[1] < self._channels:
+            raise InputError(f"The teacher {self.path} needs context, which this run lacks.")
+        losses = {}
         with torch.no_grad():
-            taught = self.teacher(_rgb_pixels(inputs, self.student.data_preprocessor))
+            pixels = raw_pixels(inputs, self.student.data_preprocessor, self._channels)
+            taught_boxes, taught_scores = self.teacher(pixels)
         if self.features:
             loss = feature_loss(self._maps.value, self._same_levels(self._taught_maps.value))
             losses["loss_features"] = self.features * loss
         if self.predictions:
-            own = decode(self.student.bbox_head, self._outputs.value)
-            if own[0].shape != taught[0].shape:
+            boxes, scores = decode(self.student.bbox_head, self._outputs.value)
+            if boxes.shape != taught_boxes.shape:
                 raise InputError(f"The teacher {self.path} has other priors than the student.")
-            losses["loss_predictions"] = self.predictions * prediction_loss(*own, *taught)
+            loss = prediction_loss(boxes, scores, taught_boxes, taught_scores)
+            losses["loss_predictions"] = self.predictions * loss
         return losses
 
     def _same_levels(self, maps: tuple[Tensor, ...]) -> list[Tensor]:
@@ -128,11 +141,13 @@ class DinoPretrainingHook(TeachingHook):
     def prepare(self, runner: Runner) -> None:
         self.teacher.eval().to(self.device)
         self._mean, self._std = torch.tensor([_IMAGENET_MEAN, _IMAGENET_STD], device=self.device)
+        self.student.replace_loss(self.loss, type(self).__name__)
 
     def loss(self, inputs: Tensor, ground_truth: Any) -> dict[str, Tensor]:
+        """The fraction of the patch features' variance that the student's maps miss."""
         maps = self.student.extract_feat(inputs)
         with torch.no_grad():
-            pixels = (_rgb_pixels(inputs, self.student.data_preprocessor) - self._mean) / self._std
+            pixels = (raw_pixels(inputs, self.student.data_preprocessor) - self._mean) / self._std
             patch = self.teacher.patch_embed.patch_size[0]
             size = [side // _PIXELS_PER_PATCH * patch for side in inputs.shape[2:]]
             seen = F.interpolate(pixels.permute(0, 3, 1, 2), size, mode="bilinear")

@@ -9,7 +9,11 @@ from mmengine.hooks import EMAHook
 from mmengine.runner import Runner
 from torch import Tensor
 
+from mmrtad.compat.hooks import let_none_remove_any_default_hook
 from mmrtad.compat.runner import unwrap_model
+from mmrtad.pruning.hook import NO_AVERAGING, GroupFisherPruningHook
+
+let_none_remove_any_default_hook()
 
 
 @HOOKS.register_module()
@@ -17,25 +21,31 @@ class RunLengthEMAHook(EMAHook):
     """Averages over the last `window_share` of the steps so far, up to `max_window` steps.
 
     Validation sees the average, and a checkpoint has it under `state_dict`. The copy is made
-    after loading, when the widths are final, and holds a shared conv once.
+    after loading, when the widths are final, and holds a shared conv once. Beside a pruning
+    hook it stands down.
     """
 
     def __init__(self, window_share: float = 0.05, max_window: int = 5000) -> None:
         self.window_share, self.max_window = window_share, max_window
         self._current: list[Tensor] = []
         self._average: list[Tensor] = []
+        self._by_key: dict[str, Tensor] = {}
         self._resumed: list[Tensor] | None = None
 
     def momentum(self, steps_done: int) -> float:
+        """The weight of the latest step in the average."""
         return 1 / min(self.max_window, 1 + self.window_share * steps_done)
 
     def before_run(self, runner: Runner) -> None:
-        """The parent's copy would be taken too early."""
+        """Do nothing: the parent's copy would be taken too early."""
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         self._resumed = checkpoint.get("unaveraged") if runner._resume else None
 
     def before_train(self, runner: Runner) -> None:
+        if any(isinstance(hook, GroupFisherPruningHook) for hook in runner.hooks):
+            runner.logger.info(NO_AVERAGING.format(type(self).__name__))
+            return
         state = unwrap_model(runner).state_dict(keep_vars=True)
         floats = {id(t): t.detach() for t in state.values() if t.is_floating_point()}
         self._current = list(floats.values())
@@ -47,7 +57,8 @@ class RunLengthEMAHook(EMAHook):
         self._resumed = None
 
     def after_train_iter(self, runner: Runner, batch_idx: int, *args: Any, **kwargs: Any) -> None:
-        torch._foreach_lerp_(self._average, self._current, self.momentum(runner.iter))
+        if self._average:
+            torch._foreach_lerp_(self._average, self._current, self.momentum(runner.iter))
 
     def after_train_epoch(self, runner: Runner) -> None:
         # Each rank has its own BatchNorm statistics, yet all must validate the same model.
@@ -61,5 +72,6 @@ class RunLengthEMAHook(EMAHook):
             average.copy_(held)
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
-        checkpoint["state_dict"].update({key: t.cpu() for key, t in self._by_key.items()})
-        checkpoint["unaveraged"] = [tensor.cpu() for tensor in self._current]
+        if self._average:
+            checkpoint["state_dict"].update({key: t.cpu() for key, t in self._by_key.items()})
+            checkpoint["unaveraged"] = [tensor.cpu() for tensor in self._current]

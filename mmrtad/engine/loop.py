@@ -21,6 +21,7 @@ from mmrtad.engine.compiled_loss import CompiledLoss
 from mmrtad.engine.distillation import TeachingHook
 from mmrtad.engine.schedule import FlatCosineLR
 from mmrtad.errors import TrainingDivergedError
+from mmrtad.models.losses.extensible import with_extensible_loss
 from mmrtad.pruning.hook import GroupFisherPruningHook
 
 _BATCHES_AHEAD = 2
@@ -59,13 +60,17 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         for scheduler in self.runner.param_schedulers or ():
             if isinstance(scheduler, FlatCosineLR):
                 scheduler.seek(self._iter)
-        is_watched = any(isinstance(hook, _WATCHERS) for hook in self.runner.hooks)
-        if self.compile_options is not None and not is_watched:
-            model = unwrap_model(self.runner)
-            model.loss = CompiledLoss(
-                model.loss, self.dataloader.batch_size, **self.compile_options
-            )
+        if self.compile_options is not None:
+            self._compile(self.compile_options)
         return super().run()
+
+    def _compile(self, options: dict) -> None:
+        if any(isinstance(hook, _WATCHERS) for hook in self.runner.hooks):
+            self.runner.logger.info("This run prunes or has a teacher, so it is not compiled.")
+            return
+        model = with_extensible_loss(unwrap_model(self.runner))
+        compiled = CompiledLoss(model.own_loss, self.dataloader.batch_size, **options)
+        model.replace_loss(compiled, "train_cfg.compile")
 
     def run_epoch(self) -> None:
         # Seeded by epoch, so that a resumed run repeats an unbroken one.
@@ -77,9 +82,8 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         self.runner.model.train()
         # Stock pipelines draw random numbers, so a thread would make runs irreproducible.
         is_cached = isinstance(self.dataloader.dataset, CachedLabelDataset)
-        for index, batch in enumerate(
-            _read_ahead(self.dataloader) if is_cached else self.dataloader
-        ):
+        batches = _read_ahead(self.dataloader) if is_cached else self.dataloader
+        for index, batch in enumerate(batches):
             self.run_iter(index, batch)
         self.runner.call_hook("after_train_epoch")
         self._epoch += 1

@@ -17,7 +17,10 @@ IGNORED = -1
 
 @dataclass
 class BoxBatch:
-    """Flat, so that memory follows the real boxes and not the most crowded image."""
+    """The boxes of all images in a batch.
+
+    Flat, so that memory follows the real boxes and not the most crowded image.
+    """
 
     boxes: Tensor  # (B, 4)
     labels: Tensor  # (B,)
@@ -31,6 +34,7 @@ class BoxBatch:
 
     @classmethod
     def from_samples(cls, samples: SampleList) -> "BoxBatch":
+        """Gather the boxes and ignored regions of mmdet's samples."""
         boxes, labels, images = [], [], []
         for index, sample in enumerate(samples):
             parts = [(sample.gt_instances.bboxes, sample.gt_instances.labels)]
@@ -73,5 +77,6 @@ def overlap_and_union(a: Tensor, b: Tensor, eps: float = 1e-6) -> tuple[Tensor, 
 
 
 def box_iou(a: Tensor, b: Tensor) -> Tensor:
+    """The IoU of boxes that broadcast against each other."""
     overlap, union = overlap_and_union(a, b)
     return overlap / union

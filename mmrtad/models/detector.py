@@ -13,17 +13,18 @@ from mmengine import ConfigDict
 from mmengine.utils import apply_to
 from torch import Tensor, nn
 
-from mmrtad.errors import InputError, list_first
+from mmrtad.errors import InputError
 from mmrtad.models.box_batch import BoxBatch
 from mmrtad.models.dense_heads.decoding import DECODERS, decode
 from mmrtad.models.dense_heads.postprocess import select_detections
 from mmrtad.models.dense_heads.shared_head import SharedHead
 from mmrtad.models.layers.full_precision import avoid_bad_bf16
-from mmrtad.models.layers.widths import replace_tensors
+from mmrtad.models.layers.widths import adopt_widths
+from mmrtad.models.losses.extensible import ExtensibleLoss
 
 
 @MODELS.register_module()
-class PrunableDetector(SingleStageDetector):
+class PrunableDetector(ExtensibleLoss, SingleStageDetector):
     """Any backbone, neck and dense head. It adopts a checkpoint's widths, then loads strictly.
 
     Args:
@@ -72,23 +73,7 @@ class PrunableDetector(SingleStageDetector):
 
     def adopt_widths(self, saved: Mapping[str, Tensor]) -> None:
         """Narrow each layer to its saved width, or refuse weights that are not this network's."""
-        own = self.state_dict()
-        for kind, keys in (("lack", own.keys() - saved), ("have no use for", saved.keys() - own)):
-            if keys:
-                raise InputError(f"The weights do not fit: they {kind} {list_first(sorted(keys))}.")
-        narrower = {}
-        for key, tensor in own.items():
-            shape = saved[key].shape
-            if shape == tensor.shape:
-                continue
-            corner = tensor[tuple(slice(side) for side in shape[: min(2, tensor.ndim)])]
-            if corner.shape != shape:
-                raise InputError(
-                    f"The weights do not fit: {key} is {list(shape)} in the file"
-                    f" and {list(tensor.shape)} in the config."
-                )
-            narrower[key] = corner.clone()
-        replace_tensors(self, narrower)
+        adopt_widths(self, saved)
         self._apply_layout()
 
     def _adopt_class_count(self, saved: Mapping[str, Tensor]) -> None:
@@ -114,7 +99,7 @@ class PrunableDetector(SingleStageDetector):
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
     ) -> SampleList:
-        """Each image at its own shape, so that no result depends on the rest of the batch."""
+        """Run each image at its own shape, so that no result depends on the rest of the batch."""
         rows_by_shape = defaultdict(list)
         for row, sample in enumerate(batch_data_samples):
             rows_by_shape[tuple(sample.get("pad_shape", batch_inputs.shape[2:]))[:2]].append(row)
@@ -134,13 +119,14 @@ class PrunableDetector(SingleStageDetector):
         else:
             super().predict(inputs, samples, rescale)
 
-    def loss(self, batch_inputs: Tensor, batch_data_samples: BoxBatch | SampleList) -> dict:
+    def own_loss(self, batch_inputs: Tensor, batch_data_samples: BoxBatch | SampleList) -> dict:
+        """The detection losses, from boxes in either form."""
         if isinstance(self.bbox_head, SharedHead):
-            return super().loss(batch_inputs, batch_data_samples)
+            return super().own_loss(batch_inputs, batch_data_samples)
         if isinstance(batch_data_samples, BoxBatch):
             batch_data_samples = batch_data_samples.to_samples(batch_inputs)
         with self.bbox_head.register_forward_hook(_in_fp32):
-            return super().loss(batch_inputs, batch_data_samples)
+            return super().own_loss(batch_inputs, batch_data_samples)
 
 
 def _in_fp32(head: nn.Module, inputs: Any, outputs: Any) -> Any:

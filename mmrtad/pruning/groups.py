@@ -25,7 +25,7 @@ Channels = tuple[Group, ...]
 Widths = Mapping[Group, int]
 
 Term = tuple[float, Channels, Channels | None]
-"""(rate, a, b): the rate x the width of a x that of b, if there is one."""
+"""(factor, a, b): the factor x the width of a x that of b, if there is one."""
 
 
 class Cost:
@@ -35,14 +35,15 @@ class Cost:
         self._terms = terms
         self._terms_with: dict[Group, list[Term]] = defaultdict(list)
         for term in terms:
-            for group in dict.fromkeys(term[1] + (term[2] or ())):
+            _, a, b = term
+            for group in dict.fromkeys(a + (b or ())):
                 self._terms_with[group].append(term)
 
     def __call__(self, widths: Widths | None = None) -> float:
         return _sum_terms(self._terms, widths or {})
 
     def saved(self, widths: Widths, group: Group, count: int) -> float:
-        """By taking `count` more channels from `group`."""
+        """The cost that taking `count` more channels from `group` saves."""
         terms, narrower = self._terms_with[group], {**widths, group: widths[group] - count}
         return _sum_terms(terms, widths) - _sum_terms(terms, narrower)
 
@@ -64,6 +65,8 @@ class Layer:
 
 @dataclass
 class Graph:
+    """A network's layers, the groups that join them, and what they cost."""
+
     layers: list[Layer] = field(default_factory=list)
     # Bare per-channel parameters, such as layer scales.
     scales: dict[nn.Parameter, Channels] = field(default_factory=dict)
@@ -77,16 +80,17 @@ class Graph:
 
     @property
     def convs(self) -> list[Layer]:
+        """The layers that are convs."""
         return [layer for layer in self.layers if isinstance(layer.module, nn.Conv2d)]
 
     @cached_property
     def macs(self) -> Cost:
-        """As `mmengine.analysis` counts them."""
+        """The multiply-accumulates, as `mmengine.analysis` counts them."""
         return Cost(self.terms)
 
     @cached_property
     def memory(self) -> Cost:
-        """The convs' activations."""
+        """The number of the convs' activations."""
         return Cost([(conv.positions, conv.outputs, None) for conv in self.convs])
 
 
@@ -94,10 +98,11 @@ def _sum_terms(terms: list[Term], widths: Widths) -> float:
     def total(channels: Channels | None) -> int:
         return 1 if channels is None else sum(widths.get(g, g.width) for g in channels)
 
-    return sum(rate * total(a) * total(b) for rate, a, b in terms)
+    return sum(factor * total(a) * total(b) for factor, a, b in terms)
 
 
 def spans(channels: Channels) -> Iterator[tuple[Group, slice]]:
+    """Yield each group with its place along the channel axis."""
     start = 0
     for group in channels:
         yield group, slice(start, start + group.width)

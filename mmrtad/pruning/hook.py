@@ -25,13 +25,17 @@ from mmrtad.pruning.surgery import Masking, cut
 from mmrtad.pruning.tracing import trace
 
 COSTS = {"memory": "activation memory", "macs": "MACs", "latency": "convs' time"}
+NO_AVERAGING = "{} is off while pruning: an average over changing masks is not the scored network."
 
 
 def trace_detector(detector: nn.Module, size: int) -> Graph:
-    return trace(detector, torch.zeros(1, 3, size, size, device=next(detector.parameters()).device))
+    """A detector's graph, with its costs for one `size` x `size` image."""
+    shape = (1, getattr(detector, "input_channels", 3), size, size)
+    return trace(detector, torch.zeros(shape, device=next(detector.parameters()).device))
 
 
 def check_reachable(graph: Graph, keep: float, budget: Cost, name: str = "MACs") -> None:
+    """Refuse a `keep` that not even the narrowest network meets."""
     if not graph.groups:
         raise InputError("The model has no group of channels that can be pruned.")
     if keep < (floor := smallest_fraction(graph, budget)):
@@ -41,15 +45,13 @@ def check_reachable(graph: Graph, keep: float, budget: Cost, name: str = "MACs")
 
 
 def steps_needed(keep: float, interval: int, max_cut: float) -> int:
+    """The fewest training steps in which the hook can prune to `keep`."""
     return interval * math.ceil(round((1 - keep) / max_cut, 6))
 
 
 @HOOKS.register_module()
 class GroupFisherPruningHook(Hook):
     """Masks channels at even steps through the run, and cuts them after its last step.
-
-    Weight averaging is switched off for the run: an average over changing masks would not
-    be the network that was scored.
 
     Args:
         keep: The fraction of the budget to keep.
@@ -58,7 +60,7 @@ class GroupFisherPruningHook(Hook):
         budget: Which of those three `keep` is a fraction of.
         interval: The steps of scoring before each removal.
         max_cut: The run must be long enough for a removal to aim at no more than this
-            share of the budget.
+            fraction of the budget.
         size: The image size at which costs are counted.
     """
 
@@ -86,8 +88,13 @@ class GroupFisherPruningHook(Hook):
         self._epoch_scores: dict[Group, Tensor] = {}
 
     def before_run(self, runner: Runner) -> None:
-        if isinstance(runner._train_loop, BaseLoop):  # built, so this is a training run
-            runner._hooks = [hook for hook in runner.hooks if not isinstance(hook, EMAHook)]
+        """Switch off MMEngine's `EMAHook`, and say so. Ours stands down by itself."""
+        if not isinstance(runner._train_loop, BaseLoop):  # not built, so only evaluating
+            return
+        for hook in runner.hooks:
+            if isinstance(hook, EMAHook) and hasattr(hook, "ema_cfg"):
+                runner._hooks = [other for other in runner.hooks if other is not hook]
+                runner.logger.info(NO_AVERAGING.format(type(hook).__name__))
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         if runner._resume:

@@ -15,7 +15,7 @@ def mask_gradient(activation: Tensor, gradient: Tensor) -> Tensor:
 
 
 class FisherScores:
-    """Watches the inputs of the dense convs during training steps."""
+    """Sums each channel's score, by watching the inputs of dense convs during training."""
 
     def __init__(self, graph: Graph, device: torch.device) -> None:
         self.totals = {group: torch.zeros(group.width, device=device) for group in graph.groups}
@@ -42,7 +42,10 @@ class FisherScores:
                 self._gradients[group] = self._gradients.get(group, 0) + per_sample[:, span]
 
     def finish_step(self, loss_scale: float = 1.0) -> None:
-        """Square only now, when all of a group's consumers and calls have been summed."""
+        """Add the step's squared gradients to the totals.
+
+        Only now have all of a group's consumers and calls been summed.
+        """
         for group, gradient in self._gradients.items():
             squares = (gradient / loss_scale).square().sum(dim=0)
             self.totals[group] += squares.nan_to_num(0, 0)  # an fp16 step may overflow
@@ -56,9 +59,11 @@ class FisherScores:
         return dict(zip(self.totals, parts, strict=True))
 
     def reset(self) -> None:
+        """Zero the totals."""
         for total in self.totals.values():
             total.zero_()
 
     def detach(self) -> None:
+        """Stop watching the network."""
         for handle in self._handles:
             handle.remove()

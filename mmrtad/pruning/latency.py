@@ -16,6 +16,7 @@ _RUNS = 7
 
 
 def time_layers(graph: Graph) -> LayerTimes:
+    """Time each of the graph's convs alone, at its widths and at half of them."""
     core = openvino_core()
     seconds = cache(lambda *conv: _conv_seconds(core, *conv))
     times = []
@@ -23,8 +24,9 @@ def time_layers(graph: Graph) -> LayerTimes:
         conv: Any = layer.module
         side = round(math.sqrt(layer.positions)) * conv.stride[0]  # all of a shared conv's calls
         form = (conv.kernel_size, conv.stride, conv.dilation, layer.mixes_channels, side)
-        widths = np.array([conv.in_channels, conv.out_channels])
-        times.append((seconds(*widths, *form), seconds(*-(-widths // 2), *form)))
+        widths = [conv.in_channels, conv.out_channels]
+        halved = [math.ceil(width / 2) for width in widths]
+        times.append((seconds(*widths, *form), seconds(*halved, *form)))
     return times
 
 
@@ -58,7 +60,9 @@ def _conv_seconds(
 
 
 def latency_cost(graph: Graph, times: LayerTimes) -> Cost:
-    """Arithmetic follows the product of a conv's widths, and memory traffic their sum.
+    """The convs' seconds as a function of their widths.
+
+    Arithmetic follows the product of a conv's widths, and memory traffic their sum.
 
     Halving both leaves a quarter of the one and half of the other, which tells them apart.
     """

@@ -18,12 +18,15 @@ Renaming = Callable[[str], str | None]
 
 @dataclass
 class Transfer:
+    """A network with one level less, and the weights that it takes from the full one."""
+
     architecture: dict
     state: dict[str, Tensor]
     narrowed: list[str]  # tensors of which only a part has a use left
     dropped: list[str]
 
     def describe(self) -> str:
+        """Say what was copied and what was not."""
         layers = dict.fromkeys(".".join(key.split(".")[:2]) for key in self.dropped)
         partly = f", and part of {list_first(self.narrowed)}" if self.narrowed else ""
         return (
@@ -33,11 +36,13 @@ class Transfer:
 
 
 def level_strides(architecture: Mapping) -> list[int]:
+    """The strides of a model config's levels, from the finest."""
     head = architecture["bbox_head"]
     return sorted(head.get("featmap_strides") or head.get("strides") or (8, 16, 32))
 
 
 def check_removable(architecture: Mapping, name: object) -> None:
+    """Refuse a network from which no level can be removed."""
     parts = [architecture.get(part) for part in ("backbone", "neck", "bbox_head")]
     family = tuple(part.get("type") if isinstance(part, Mapping) else None for part in parts)
     if family not in _FAMILIES or len(level_strides(architecture)) != 3:
@@ -45,6 +50,7 @@ def check_removable(architecture: Mapping, name: object) -> None:
 
 
 def without_level(architecture: Mapping, state: Mapping[str, Tensor], stride: int) -> Transfer:
+    """The network and weights that are left without the level of this stride."""
     small, level = deepcopy(dict(architecture)), level_strides(architecture).index(stride)
     is_yolo = small["bbox_head"]["type"] == "YOLOV3Head"
     rename = (_shrink_yolov3 if is_yolo else _shrink_rtad)(small, level)
@@ -119,7 +125,7 @@ def _shrink_yolov3(model: dict, level: int) -> Renaming:
 
 
 def transfer_for(content: Mapping, model: Mapping) -> Transfer | None:
-    """From a model file's content to a config's network, if that has one level less."""
+    """The transfer from a model file's content to a config's network with one level less."""
     if "architecture" not in content or "bbox_head" not in model:
         return None
     full, small = set(level_strides(content["architecture"])), set(level_strides(model))

@@ -14,14 +14,17 @@ OVERSHOOT = 0.01  # the fraction of the budget by which the result may fall belo
 
 
 def full_masks(graph: Graph) -> Masks:
+    """Masks in which every channel is live."""
     return {group: torch.ones(group.width, dtype=torch.bool) for group in graph.groups}
 
 
 def live_widths(masks: Masks) -> dict[Group, int]:
+    """The number of live channels in each group."""
     return {group: int(mask.sum()) for group, mask in masks.items()}
 
 
 def smallest_fraction(graph: Graph, budget: Cost) -> float:
+    """The fraction of the budget that is left when every group is at its narrowest."""
     return budget(dict.fromkeys(graph.groups, ALIGNMENT)) / budget()
 
 
@@ -31,24 +34,24 @@ def remove_channels(
     price: Cost,
     budget: Cost,
     fraction: float,
-    final_share: float,
+    final_fraction: float,
 ) -> None:
-    """Switch off the blocks that score least for their price, until `share` of the budget is left.
+    """Switch off the blocks that score least for their price, until `fraction` is left.
 
-    A block that would overshoot `final_share` is passed over while a smaller one exists.
+    A block that would overshoot `final_fraction` is passed over while a smaller one exists.
     """
     full, widths = budget(), live_widths(masks)
     while (spent := budget(widths)) > fraction * full:
-        options = []
+        blocks, ranks = {}, {}
         for group, width in widths.items():
             if width <= ALIGNMENT:
                 continue
             count = width % ALIGNMENT or ALIGNMENT
             weakest = scores[group].masked_fill(~masks[group], torch.inf).topk(count, largest=False)
             left = spent - budget.saved(widths, group, count)
-            overshoot = max(0, (final_share - OVERSHOOT) * full - left)
+            overshoot = max(0, (final_fraction - OVERSHOOT) * full - left)
             merit = float(weakest.values.sum()) / price.saved(widths, group, count)
-            options.append((overshoot, merit, group, weakest.indices))
-        _, _, group, channels = min(options, key=lambda option: option[:2])
-        masks[group][channels] = False
-        widths[group] -= len(channels)
+            blocks[group], ranks[group] = weakest.indices, (overshoot, merit)
+        group = min(ranks, key=ranks.__getitem__)
+        masks[group][blocks[group]] = False
+        widths[group] -= len(blocks[group])

@@ -33,7 +33,7 @@ class Masking:
 
     @torch.no_grad()
     def renew(self) -> None:
-        """Call after each optimiser step, which moves the zeroed weights too."""
+        """Zero the masked weights again, as each optimiser step moves them too."""
         for weight, live in self._weights:
             weight.mul_(live)
 

@@ -17,6 +17,7 @@ from mmrtad.models.layers.widths import is_depthwise
 from mmrtad.pruning.groups import Channels, Graph, Group, Layer, Term
 
 _LAYERS = (nn.Conv2d, _BatchNorm, ChannelLayerNorm, ChannelMeanMax)
+_NORM_MACS = {_BatchNorm: 2, nn.LayerNorm: 5}  # for each output, as `mmengine.analysis` has it
 _CHANNELWISE = frozenset(
     [
         "relu",
@@ -228,5 +229,5 @@ def _macs_term(layer: Layer) -> Term:
     if isinstance(module, nn.Conv2d):
         per_output = module.weight.shape[1:].numel()
     else:
-        per_output = 2 * isinstance(module, _BatchNorm) + 5 * isinstance(module, nn.LayerNorm)
+        per_output = next((n for kind, n in _NORM_MACS.items() if isinstance(module, kind)), 0)
     return layer.positions * per_output, layer.outputs, None

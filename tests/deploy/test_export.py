@@ -154,8 +154,14 @@ def test_fp16_graphs_score_as_fp32(fitted, drawn):
     )
 
 
-def test_export_that_differs_from_pytorch_is_not_written(fitted, tmp_path, monkeypatch):
-    monkeypatch.setattr("mmrtad.deploy.folding._after_affine", lambda conv, scale, shift: conv)
+def test_export_that_differs_from_pytorch_is_not_written(tmp_path, monkeypatch):
+    convert = torch.onnx.export
+
+    def convert_wrongly(network, *args, **options):
+        network.mean.data += 40
+        convert(network, *args, **options)
+
+    monkeypatch.setattr(torch.onnx, "export", convert_wrongly)
     with pytest.raises(InputError, match="differ from PyTorch"):
         export(random_model_file(tmp_path / "model.pth"), out=tmp_path / "m.onnx")
     assert not (tmp_path / "m.onnx").exists()

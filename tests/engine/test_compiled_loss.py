@@ -47,6 +47,6 @@ def test_compiled_run_follows_the_eager_one(drawn, tmp_path, device, options):
         cfg.optim_wrapper.update(precision="fp32", optimizer=dict(type="SGD", lr=0.001))
         runner = make_runner(cfg, device)
         runner.train()
-    assert isinstance(runner.model.loss, CompiledLoss)
+    assert isinstance(runner.model.replacement_loss, CompiledLoss)
     eager, compiled = (weights(tmp_path / name / "model.pth") for name in ("eager", "compiled"))
     torch.testing.assert_close(compiled, eager, atol=2e-3, rtol=2e-2)

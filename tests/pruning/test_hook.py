@@ -5,6 +5,7 @@ import torch
 from helpers import (
     PAPER,
     STOCK,
+    assert_same_weights,
     build,
     make_runner,
     model_config,
@@ -44,6 +45,15 @@ def test_hook_prunes_stock_detectors(drawn, tmp_path, name):
         width % 8 == 0 or width == len(full[f"{key}.weight"])
         for key, width in content["widths"].items()
     )
+
+
+def test_averaging_beside_pruning_is_off_and_says_so(drawn, tmp_path, capsys):
+    for name in (None, "RunLengthEMAHook", "EMAHook"):
+        cfg = pruning_config(drawn, tmp_path / str(name))
+        cfg.default_hooks.ema, cfg.log_level = name and dict(type=name), "INFO"
+        make_runner(cfg).train()
+        assert (f"{name} is off while pruning" in capsys.readouterr().out) == bool(name)
+        assert_same_weights(tmp_path / f"{name}/model.pth", tmp_path / "None/model.pth")
 
 
 @pytest.mark.parametrize(

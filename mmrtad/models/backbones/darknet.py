@@ -12,7 +12,10 @@ _STEM_WIDTH = 32
 
 @MODELS.register_module()
 class ScalableDarknet(Darknet):
-    """Its keys are Darknet's, so the same pretrained weights load at full width."""
+    """Darknet-53 with its widths scaled by `widen_factor`.
+
+    Its keys are Darknet's, so the same pretrained weights load at full width.
+    """
 
     def __init__(
         self, widen_factor: float = 1.0, out_indices: Sequence[int] = (3, 4, 5), **options: Any

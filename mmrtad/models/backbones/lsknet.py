@@ -18,7 +18,10 @@ from mmrtad.models.layers.depthwise import LargeDepthwiseConv
 
 
 def gelu(x: Tensor) -> Tensor:
-    """PyTorch's faster CPU kernel takes only tensors whose last axis is the contiguous one."""
+    """GELU of an (N, C, H, W) map, computed channels-last.
+
+    PyTorch's faster CPU kernel takes only tensors whose last axis is the contiguous one.
+    """
     if torch.jit.is_tracing():  # other runtimes would really transpose
         return F.gelu(x)
     return F.gelu(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
@@ -45,6 +48,8 @@ class LargeSelectiveKernel(nn.Module):
 
 
 class Attention(nn.Module):
+    """The selective kernel between two 1 x 1 convs, with a shortcut."""
+
     def __init__(self, width: int, method: str) -> None:
         super().__init__()
         self.proj_1 = nn.Conv2d(width, width, 1)
@@ -56,6 +61,8 @@ class Attention(nn.Module):
 
 
 class Mlp(nn.Module):
+    """Two 1 x 1 convs around a depthwise 3 x 3."""
+
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.fc1 = nn.Conv2d(width, hidden, 1)
@@ -68,6 +75,8 @@ class Mlp(nn.Module):
 
 
 class Block(nn.Module):
+    """Attention and then an MLP, each normed, scaled and added to its input."""
+
     def __init__(
         self, width: int, mlp_ratio: int, drop_path: float, layer_scale: float, method: str
     ) -> None:
@@ -86,6 +95,7 @@ class Block(nn.Module):
 
 
 def patch_embedding(in_width: int, width: int, kernel_size: int, stride: int) -> nn.Sequential:
+    """The strided conv and BatchNorm that open a stage."""
     layers = nn.Sequential()
     layers.add_module("proj", nn.Conv2d(in_width, width, kernel_size, stride, kernel_size // 2))
     layers.add_module("norm", nn.BatchNorm2d(width))

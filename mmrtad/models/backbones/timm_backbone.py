@@ -33,7 +33,10 @@ def pretrained_state(source: str) -> dict[str, Tensor]:
 
 
 def load_pretrained(network: nn.Module, source: str) -> None:
-    """Every tensor of the network must be there. Those of a classifier are left over."""
+    """Load a folder's or a repository's weights into a timm network.
+
+    Every tensor of the network must be there. Those of a classifier are left over.
+    """
     saved, own = pretrained_state(source), network.state_dict()
     for key, tensor in own.items():
         if key not in saved or saved[key].shape != tensor.shape:

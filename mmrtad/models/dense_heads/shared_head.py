@@ -44,6 +44,7 @@ class SharedBranch(nn.Module):
         self.predictors = nn.ModuleList(nn.Conv2d(width, outputs, 1) for _ in range(levels))
 
     def reset(self, bias: float) -> None:
+        """Draw new weights, and set every bias to `bias`."""
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d):
                 is_depthwise = layer.groups > 1  # a faint one would fade into the norm's epsilon
@@ -115,6 +116,7 @@ class SharedHead(BaseModule):
         return flatten_levels(logits), boxes, priors
 
     def loss(self, features: Levels, ground_truth: BoxBatch | SampleList) -> dict[str, Tensor]:
+        """The class and box losses, from the neck's maps."""
         if not isinstance(ground_truth, BoxBatch):
             ground_truth = BoxBatch.from_samples(ground_truth)
         logits, distances = self(features)
@@ -123,6 +125,7 @@ class SharedHead(BaseModule):
     def loss_by_feat(
         self, logits: Levels, distances: Levels, ground_truth: BoxBatch
     ) -> dict[str, Tensor]:
+        """The class and box losses, from the outputs of `forward`."""
         flat_logits, boxes, priors = self.decode(logits, distances)
         assigned = self.assigner.assign(flat_logits, boxes, priors, ground_truth)
         classes = torch.arange(self.num_classes, device=boxes.device)
@@ -134,6 +137,7 @@ class SharedHead(BaseModule):
         }
 
     def predict(self, features: Levels, samples: SampleList, rescale: bool = False) -> InstanceList:
+        """Each image's detections, after NMS."""
         logits, boxes, _ = self.decode(*self(features))
         return select_detections(boxes, logits.sigmoid(), samples, self.test_cfg, rescale)
 

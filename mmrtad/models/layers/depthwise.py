@@ -1,5 +1,6 @@
 """Depthwise convs that the stock kernels run badly, and better ways to compute them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -52,7 +53,7 @@ class LargeDepthwiseConv(nn.Conv2d):
 
 def _on_subgrids(x: Tensor, weight: Tensor, bias: Tensor | None, step: int) -> Tensor:
     n, c, h, w = x.shape
-    rows, columns = -(-h // step), -(-w // step)
+    rows, columns = math.ceil(h / step), math.ceil(w / step)
     x = F.pad(x, (0, -w % step, 0, -h % step)).permute(0, 2, 3, 1)
     grids = x.reshape(n, rows, step, columns, step, c).permute(0, 2, 4, 1, 3, 5)
     grids = grids.reshape(-1, rows, columns, c).permute(0, 3, 1, 2)

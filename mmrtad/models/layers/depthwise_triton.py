@@ -88,6 +88,7 @@ def _dense(x: Tensor) -> Tensor:
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int) -> Tensor:
+    """The size-preserving depthwise conv of an (N, C, H, W) map."""
     n, c, h, w = x.shape
     source, taps = _dense(x), weight.flatten(1).t().contiguous()
     out, bias = torch.empty_like(source), weight.new_zeros(c) if bias is None else bias
@@ -98,7 +99,10 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int) -> T
 
 
 def weight_gradient(x: Tensor, gradient: Tensor, size: int, dilation: int) -> Tensor:
-    """Partial sums are added by torch and not atomically, so the result is reproducible."""
+    """The (C, 1, size, size) gradient of that conv's weight.
+
+    Partial sums are added by torch and not atomically, so the result is reproducible.
+    """
     n, c, h, w = x.shape
     parts = triton.cdiv(n * h * w, _PIXELS * _TILES_PER_SUM)
     sums = torch.empty(parts, size * size, c, device=x.device)

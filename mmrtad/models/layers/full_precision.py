@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 
 class FullPrecisionConv(nn.Conv2d):
-    """Stays out of autocast on a CPU."""
+    """A conv that stays out of autocast on a CPU."""
 
     def forward(self, x: Tensor) -> Tensor:
         if x.device.type != "cpu" or x.dtype == self.weight.dtype:
@@ -16,6 +16,7 @@ class FullPrecisionConv(nn.Conv2d):
 
 
 def avoid_bad_bf16(network: nn.Module) -> None:
+    """Turn each conv that bf16 serves badly into a `FullPrecisionConv`."""
     for part in network.modules():
         # Strided or wide depthwise convs take 3 to 100 times as long as in fp32.
         is_depthwise = type(part) is nn.Conv2d and part.groups > 1

@@ -5,9 +5,33 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from mmrtad.errors import InputError, list_first
+
 
 def is_depthwise(conv: nn.Conv2d) -> bool:
+    """Whether the conv filters each channel alone, into one channel."""
     return 1 < conv.groups == conv.in_channels == conv.out_channels
+
+
+def adopt_widths(network: nn.Module, saved: Mapping[str, Tensor]) -> None:
+    """Narrow each layer to its saved width, or refuse weights that are not this network's."""
+    own = network.state_dict()
+    for kind, keys in (("lack", own.keys() - saved), ("have no use for", saved.keys() - own)):
+        if keys:
+            raise InputError(f"The weights do not fit: they {kind} {list_first(sorted(keys))}.")
+    narrower = {}
+    for key, tensor in own.items():
+        shape = saved[key].shape
+        if shape == tensor.shape:
+            continue
+        corner = tensor[tuple(slice(side) for side in shape[: min(2, tensor.ndim)])]
+        if corner.shape != shape:
+            raise InputError(
+                f"The weights do not fit: {key} is {list(shape)} in the file"
+                f" and {list(tensor.shape)} in the config."
+            )
+        narrower[key] = corner.clone()
+    replace_tensors(network, narrower)
 
 
 def replace_tensors(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:

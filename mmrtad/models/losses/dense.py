@@ -17,6 +17,8 @@ def quality_focal(logits: Tensor, quality: Tensor, beta: float = 2.0) -> Tensor:
 
 @MODELS.register_module()
 class DenseQualityFocalLoss(nn.Module):
+    """The quality focal loss (Li et al., 2020), with a soft target for every class."""
+
     def __init__(self, beta: float = 2.0, loss_weight: float = 1.0) -> None:
         super().__init__()
         self.beta = beta
@@ -31,6 +33,8 @@ class DenseQualityFocalLoss(nn.Module):
 
 @MODELS.register_module()
 class DenseGIoULoss(nn.Module):
+    """1 - GIoU (Rezatofighi et al., 2019)."""
+
     def __init__(self, loss_weight: float = 2.0, eps: float = 1e-6) -> None:
         super().__init__()
         self.loss_weight = loss_weight

@@ -16,7 +16,7 @@ _CHANNELS_PER_GROUP = 8
 
 
 class ModulatedDeformableConv(nn.Module):
-    """3 x 3, followed by a GroupNorm."""
+    """A 3 x 3 conv whose taps are moved and weighted, followed by a GroupNorm."""
 
     def __init__(self, width: int, stride: int = 1) -> None:
         super().__init__()

@@ -34,7 +34,10 @@ def pool_tokens(x: Tensor, pooling: str) -> Tensor:
 
 
 class MobileViTPoolingBlock(nn.Module):
-    """All but the pooling works pixel by pixel, so only that unfolds and folds."""
+    """Local convs, one token-pooling layer, and a conv that fuses the result with the input.
+
+    All but the pooling works pixel by pixel, so only that unfolds and folds.
+    """
 
     def __init__(self, width: int, pooling: str, kernel_size: int) -> None:
         if pooling not in ("spatial", "global"):

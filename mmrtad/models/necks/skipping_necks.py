@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 @MODELS.register_module()
 class SkippingFPN(FPN):
+    """A three-level FPN that returns its finest and coarsest levels."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.fpn_convs[1] = nn.Identity()
@@ -20,5 +22,7 @@ class SkippingFPN(FPN):
 
 @MODELS.register_module()
 class SkippingYOLOV3Neck(YOLOV3Neck):
+    """YOLOv3's neck, returning its coarsest and finest levels."""
+
     def forward(self, feats: Sequence[Tensor]) -> tuple[Tensor, ...]:
         return super().forward(feats)[::2]

@@ -15,6 +15,8 @@ _NO_BID = torch.iinfo(torch.int64).max
 
 
 class Assignment(NamedTuple):
+    """The target of each prior in a batch."""
+
     labels: Tensor  # (N, P) the class, or C for a prior that has no box
     boxes: Tensor  # (N, P, 4) meaningful where the prior has a box
     quality: Tensor  # (N, P) IoU of the prediction with its box, or 0
@@ -49,10 +51,12 @@ class BatchedSoftLabelAssigner:
     def assign(
         self, logits: Tensor, boxes: Tensor, priors: Tensor, ground_truth: BoxBatch
     ) -> Assignment:
-        """Args:
-        logits: (N, P, C), fp32.
-        boxes: (N, P, 4) predicted boxes, fp32.
-        priors: (P, 3) x, y and stride.
+        """Give each prior at most one box.
+
+        Args:
+            logits: (N, P, C), fp32.
+            boxes: (N, P, 4) predicted boxes, fp32.
+            priors: (P, 3) x, y and stride.
         """
         n, p, num_classes = logits.shape
         if not len(ground_truth):
@@ -78,9 +82,7 @@ class BatchedSoftLabelAssigner:
         cheapest = torch.full_like(claims, _NO_BID)
         for start, part in slices:
             images, classes = part.images, part.labels.clamp(min=0)
-            distance, eligible = _distances_and_candidates(
-                part, priors, in_object[images]
-            )  # (B, P)
+            distance, eligible = _distances_and_candidates(part, priors, in_object[images])
             iou = box_iou(boxes[images], part.boxes[:, None])
             # Only the box's own class differs from the all-background cost.
             cost = all_background[images] - as_background[images, :, classes]

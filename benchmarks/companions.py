@@ -12,7 +12,7 @@ from mmrtad.compat.stack import load_stack
 load_stack()
 
 from mmrtad import evaluate  # noqa: E402
-from mmrtad.labels.reading import shared_labels  # noqa: E402
+from mmrtad.labels.reading import read_labels  # noqa: E402
 from mmrtad.training.fit import fit  # noqa: E402
 from mmrtad.training.measuring import measure  # noqa: E402
 from mmrtad.training.model_zoo import find_config  # noqa: E402
@@ -77,7 +77,7 @@ def main() -> None:
             )
         )
     files = [args.out / name / "model.pth" for name in variants]
-    rows = measure(files, shared_labels(args.data), None, args.device)
+    rows = measure(files, read_labels(args.data), None, args.device)
     for name, file, row in zip(variants, files, rows, strict=True):
         figures = {k: row[k] for k in ("ap", "ap50", "ap50_voc", "params", "gmacs", "network_ms")}
         if args.family == "yolox":

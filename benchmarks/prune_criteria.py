@@ -15,9 +15,10 @@ import torch
 from mmdet.registry import HOOKS
 from mmengine import Config
 
+from mmrtad.compat.runner import isolated
 from mmrtad.pruning.groups import Cost, spans
 from mmrtad.pruning.hook import GroupFisherPruningHook
-from mmrtad.training.runner import build_runner, quietly, start
+from mmrtad.training.runner import build_runner, start
 
 
 @HOOKS.register_module()
@@ -58,8 +59,8 @@ def main() -> None:
         cfg = Config.fromfile(args.run / "prune/config.py")
         cfg.custom_hooks[-1].update(type="OtherScoresHook", criterion=criterion, normalise="macs")
         with tempfile.TemporaryDirectory() as cfg.work_dir:
-            with quietly():
-                build_runner(cfg, criterion).train()
+            with isolated():
+                build_runner(cfg, quiet=True).train()
             print(f"{criterion} {final_ap(Path(cfg.work_dir)):.1f}", flush=True)
 
 

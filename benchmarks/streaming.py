@@ -12,10 +12,13 @@ from pathlib import Path
 
 from PIL import Image
 
+from mmrtad.compat.runner import isolated
 from mmrtad.labels.reading import read_labels
 from mmrtad.training.options import FitOptions
+from mmrtad.training.placement import runnable_config
 from mmrtad.training.plan import plan_phases
-from mmrtad.training.runner import build_runner, quietly, start
+from mmrtad.training.recipe import load_recipe
+from mmrtad.training.runner import build_runner, start
 
 FRAME = (4000, 3000)
 DISTINCT = 16
@@ -25,16 +28,16 @@ def write_frames(source: Path, root: Path, count: int) -> None:
     """Photographs enlarged to 12 MP, with grain, so that the files are as large as a camera's."""
     labels, grain = read_labels(source), Image.effect_noise(FRAME, 40).convert("RGB")
     originals = labels.images("train")[:DISTINCT]
-    for i, picture in enumerate(originals):
-        enlarged = Image.open(picture.path).convert("RGB").resize(FRAME, Image.Resampling.BICUBIC)
+    for i, image in enumerate(originals):
+        enlarged = Image.open(image.path).convert("RGB").resize(FRAME, Image.Resampling.BICUBIC)
         Image.blend(enlarged, grain, 0.12).save(root / f"{i}.jpg", quality=90)
     for split, frames in (("train", count), ("val", 2)):
         (root / split).mkdir()
         for i in range(frames):
-            picture = originals[i % len(originals)]
+            image = originals[i % len(originals)]
             (root / split / f"{i}.jpg").symlink_to(root / f"{i % len(originals)}.jpg")
-            corners = picture.boxes / ([picture.width, picture.height] * 2)
-            rows = zip(picture.labels, corners, strict=True)  # three corners, as a polygon
+            corners = image.boxes / ([image.width, image.height] * 2)
+            rows = zip(image.labels, corners, strict=True)  # three corners, as a polygon
             text = "".join(f"{c} {a} {b} {x} {b} {x} {y}\n" for c, (a, b, x, y) in rows)
             (root / split / f"{i}.txt").write_text(text)
     (root / "data.yaml").write_text(
@@ -60,18 +63,18 @@ def train(args: argparse.Namespace, root: Path, cache_gb: float):
         def after_train_epoch(self, runner):
             peaks.append(round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, 2))
 
-    with quietly():
-        cfg = plan_phases(options, read_labels(root), start(args.device)).configs["train"]
+    with isolated():
+        plan = plan_phases(load_recipe(options), options, read_labels(root), start(args.device))
+        cfg = runnable_config(plan, "train")
         cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
         cfg.train_dataloader.dataset.cache_gb = cache_gb
         cfg.default_hooks.switch.final_share = 0
         del cfg.default_hooks["progress"]
-        runner = build_runner(cfg)
+        runner = build_runner(cfg, plan.labels, quiet=True)
         runner.register_hook(Memory())
         runner.train()
-    epochs = json.loads(Path(cfg.work_dir, "history.json").read_text())[
-        1:
-    ]  # the first fills the cache
+    # The first epoch fills the cache.
+    _, *epochs = json.loads(Path(cfg.work_dir, "history.json").read_text())
     return sum(e["images"] for e in epochs) / sum(e["seconds"] for e in epochs), peaks, runner
 
 

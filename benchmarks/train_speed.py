@@ -25,9 +25,11 @@ class Enough(Exception):
 
 
 def our_config(args: argparse.Namespace, model: str, phase: str = "train"):
-    from mmrtad.labels.reading import shared_labels
+    from mmrtad.labels.reading import read_labels
     from mmrtad.training.options import FitOptions
+    from mmrtad.training.placement import runnable_config
     from mmrtad.training.plan import plan_phases
+    from mmrtad.training.recipe import load_recipe
     from mmrtad.training.runner import start
 
     # As many epochs as the CPU protocol, so that the timed ones are in the first stage.
@@ -40,7 +42,8 @@ def our_config(args: argparse.Namespace, model: str, phase: str = "train"):
         epochs=15,
         keep=0.9,
     )
-    cfg = plan_phases(options, shared_labels(args.data), start(args.device)).configs[phase]
+    plan = plan_phases(load_recipe(options), options, read_labels(args.data), start(args.device))
+    cfg = runnable_config(plan, phase)
     cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = cfg.load_from = None
     del cfg.default_hooks["progress"]
     return cfg
@@ -96,7 +99,7 @@ def time_runner(cfg, steps: int | None, epochs: int) -> dict:
         return time.perf_counter()
 
     class Stopwatch(Hook):
-        pictures = 0
+        images = 0
 
         def before_train_epoch(self, runner):
             if not steps and runner.epoch == min(1, epochs - 1):

@@ -19,5 +19,3 @@ model = dict(
         max_per_img=100,
     ),
 )
-
-retention = 1.0

@@ -18,4 +18,4 @@ model = dict(
 # Their necks have no norm, and are wide.
 optim_wrapper = dict(optimizer=dict(lr=0.0005), clip_grad=dict(max_norm=35))
 
-bytes_per_pixel = 6500  # of a training step, for the default of `fit --batch`
+fit_cfg = dict(bytes_per_pixel=6500)

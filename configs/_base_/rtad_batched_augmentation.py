@@ -1,4 +1,4 @@
-# Pictures are decoded once into a cache. The model's `BatchAugmenter` does both stages.
+# Images are decoded once into a cache. The model's `BatchAugmenter` does both stages.
 _base_ = "rtad_recipe.py"
 
 train_dataloader = dict(

@@ -29,5 +29,3 @@ model = dict(
         nms_pre=1000, score_thr=0.001, nms=dict(type="nms", iou_threshold=0.65), max_per_img=100
     ),
 )
-
-retention = 0.9  # the default of `mmrtad fit --keep`

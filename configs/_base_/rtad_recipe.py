@@ -1,5 +1,10 @@
-# The paper's schedule. Warm-up, cosine, weight averaging and the stage switch are shares of
+# The paper's schedule. Warm-up, cosine, weight averaging and the stage switch are fractions of
 # the run, so `train_cfg.max_epochs` and `train_dataloader.batch_size` are all there is to set.
+_base_ = "fit_defaults.py"
+
+# A longer side, such as 416, to which mmrtad's commands scale the data sets and their pipelines.
+input_size = None
+
 train_cfg = dict(type="RTADTrainLoop", max_epochs=300, val_interval=10)
 
 optim_wrapper = dict(

@@ -1,4 +1,4 @@
-# Both stages as mmdet's own transforms, run picture by picture in worker processes.
+# Both stages as mmdet's own transforms, run image by image in worker processes.
 _base_ = "rtad_recipe.py"
 
 _size = (640, 640)

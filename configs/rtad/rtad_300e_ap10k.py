@@ -2,3 +2,4 @@
 _base_ = ["../_base_/rtad_network.py", "../_base_/rtad_stock_augmentation.py"]
 
 model = dict(bbox_head=dict(num_classes=50))
+fit_cfg = dict(keep=0.9)

@@ -3,3 +3,4 @@
 _base_ = ["../_base_/rtad_network.py", "../_base_/rtad_batched_augmentation.py"]
 
 model = dict(data_preprocessor=dict(type="BatchAugmenter"))
+fit_cfg = dict(keep=0.9)

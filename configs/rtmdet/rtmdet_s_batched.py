@@ -23,4 +23,4 @@ model = dict(
     bbox_head=dict(feat_channels=128),
 )
 
-retention = 1.0
+fit_cfg = dict(keep=1.0)

@@ -33,7 +33,7 @@ model = dict(
 )
 optim_wrapper = dict(optimizer=dict(lr=0.002))
 
-kmeans_anchors = True
+fit_cfg = dict(kmeans_anchors=True)
 
 # What the pruned configs change in `model`.
 two_levels = dict(

@@ -8,7 +8,7 @@ from mmrtad.errors import InputError
 
 
 def find_device(name: str = "auto", local_rank: int | None = None) -> torch.device:
-    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. With a rank, plain `cuda` is that rank's GPU."""
+    """The device named `auto`, `cpu`, `cuda`, `cuda:N` or `mps`; with a rank, that rank's GPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -22,7 +22,7 @@ def find_device(name: str = "auto", local_rank: int | None = None) -> torch.devi
 
 
 def select_device(name: str = "auto") -> torch.device:
-    """Make it the device of every Runner built later."""
+    """Find a device, and make it that of every Runner built later."""
     device = find_device(name)
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
@@ -41,6 +41,7 @@ def start_ranks(launcher: str, device: torch.device) -> None:
 
 
 def has_native_bf16(device: torch.device) -> bool:
+    """Whether the device computes in bf16 without emulating it."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     # Older torch cannot tell, and emulated bf16 is several times slower than fp32.
@@ -49,4 +50,5 @@ def has_native_bf16(device: torch.device) -> bool:
 
 
 def has_fused_adamw(device: torch.device) -> bool:
+    """Whether this torch has a fused AdamW kernel for the device."""
     return device.type == "cuda" or (device.type == "cpu" and torch.__version__ >= "2.4")

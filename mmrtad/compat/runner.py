@@ -1,11 +1,81 @@
-"""What hooks need to know of MMEngine's Runner, some of which it keeps private."""
+"""What we need to know of MMEngine's Runner, much of which it keeps private."""
 
+import logging
+import multiprocessing
+import os
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from copy import copy, deepcopy
 from typing import Any
+from uuid import uuid4
 
+import cv2
+import mmengine.device.utils
+import numpy as np
+import torch
+from mmengine import DefaultScope, MessageHub, MMLogger
 from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
+from mmengine.visualization import Visualizer
+
+LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 
 
 def unwrap_model(runner: Runner) -> Any:
     """The Runner's model, without its distributed wrapper."""
     return runner.model.module if is_model_wrapper(runner.model) else runner.model
+
+
+def detach_loader_configs(runner: Runner) -> list[Any]:
+    """The configs that a new Runner will build its loaders from, no longer part of its `cfg`."""
+    loaders = [deepcopy(getattr(runner, f"_{name}")) for name in LOADERS]
+    for name, loader in zip(LOADERS, loaders, strict=True):
+        setattr(runner, f"_{name}", loader)
+    return loaders
+
+
+def resume_from(runner: Runner, checkpoint: str) -> None:
+    """Make a new Runner resume, while the config that it saved describes the whole run."""
+    runner._load_from, runner._resume = checkpoint, True
+
+
+class LogToFileOnly:
+    """A mixin for a Runner whose log stays off the screen."""
+
+    def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
+        """The Runner's logger, with only its file's handler."""
+        logger = super().build_logger(*args, **kwargs)  # type: ignore[misc]
+        logger.handlers = [h for h in logger.handlers if type(h) is not logging.StreamHandler]
+        return logger
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Keep the stack's talk off the screen, and then undo what its Runners set for the process."""
+    with ExitStack() as undo:
+        undo.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module=r"(mm(engine|cv|det)|torch)\b")
+        for manager in (DefaultScope, MessageHub, MMLogger, Visualizer):
+            undo.callback(setattr, manager, "_instance_dict", copy(manager._instance_dict))
+        undo.callback(_close_loggers, set(MMLogger._instance_dict))
+        MMLogger.get_instance(uuid4().hex).handlers.clear()  # the newest is the one in use
+        undo.callback(setattr, mmengine.device.utils, "DEVICE", mmengine.device.utils.DEVICE)
+        undo.callback(cv2.setNumThreads, cv2.getNumThreads())
+        start_method = multiprocessing.get_start_method(allow_none=True)
+        undo.callback(multiprocessing.set_start_method, start_method, force=True)
+        for name in {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} - os.environ.keys():
+            undo.callback(os.environ.pop, name, None)
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        undo.enter_context(torch.random.fork_rng(gpus))
+        yield
+
+
+def _close_loggers(keep: set[str]) -> None:
+    for name, logger in MMLogger._instance_dict.items():
+        if name not in keep:
+            for handler in logger.handlers:
+                handler.close()

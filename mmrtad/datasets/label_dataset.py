@@ -1,7 +1,8 @@
 """The one mmdet data set, over label records of any format."""
 
-from collections.abc import Sequence
-from dataclasses import fields, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,43 +12,68 @@ from mmdet.registry import DATASETS
 from mmrtad.errors import InputError
 from mmrtad.labels.options import LabelOptions
 from mmrtad.labels.raw import class_key
-from mmrtad.labels.reading import shared_labels
+from mmrtad.labels.reading import read_labels
 from mmrtad.labels.record import LabelledImage, LabelSet
+from mmrtad.utils.paths import absolute_paths
+
+
+@dataclass(frozen=True)
+class LabelSource:
+    """The labels that a data set's config names."""
+
+    data: tuple[Path, ...]
+    options: LabelOptions
+
+    def read(self) -> LabelSet:
+        """Read and check them."""
+        return read_labels(self.data, self.options)
 
 
 @DATASETS.register_module()
 class LabelDataset(BaseDetDataset):
-    """Reads `data_root` as `mmrtad check` does. Each item has its record under `image`.
+    """Reads `data_root` as `mmrtad check` does. Each item has its record under `picture`.
 
     Args:
         split: `train`, `val`, `test` or `all`, or several as in `train+val`.
+        read: What gets the labels. A Runner's data sets share one, to read them once.
         options: The fields of `LabelOptions`, such as `species`, and mmdet's own arguments.
         metainfo: Its `classes`, if given, set the order and must be the data's.
     """
 
     def __init__(
-        self, data_root: str | Sequence[str], split: str = "train", **options: Any
+        self,
+        data_root: str | Sequence[str],
+        split: str = "train",
+        read: Callable[[LabelSource], LabelSet] = LabelSource.read,
+        **options: Any,
     ) -> None:
-        self.split = split
-        self.sources = data_root
         own = [field.name for field in fields(LabelOptions) if field.name in options]
-        self.label_options = LabelOptions(**{name: options.pop(name) for name in own})
+        label_options = LabelOptions(**{name: options.pop(name) for name in own})
+        self.source = LabelSource(absolute_paths(data_root), label_options)
+        self.split, self._read = split, read
         super().__init__(**options)
 
     def load_data_list(self) -> list[dict]:
-        labels = shared_labels(self.sources, self.label_options)
+        labels = self._read(self.source)
+        self._read = LabelSource.read  # worker processes need not be sent all the labels
+        return [
+            {"img_id": index, "picture": image} for index, image in enumerate(self.select(labels))
+        ]
+
+    def select(self, labels: LabelSet) -> list[LabelledImage]:
+        """The images of this split, with their labels in the order of the config's classes."""
         classes = self._metainfo["classes"] = tuple(self._metainfo.get("classes") or labels.classes)
         positions = _positions(labels, classes)
         return [
-            {"img_id": index, "picture": replace(image, labels=positions[image.labels])}
-            for index, image in enumerate(labels.images(self.split))
+            replace(image, labels=positions[image.labels]) for image in labels.images(self.split)
         ]
 
     def record(self, index: int) -> LabelledImage:
+        """An item's image and boxes, without mmdet's fields."""
         return super().get_data_info(index)["picture"]
 
     def get_data_info(self, idx: int) -> dict:
-        """mmdet's fields are made on demand: stored, they would take several times the memory."""
+        """An item with mmdet's fields, which if stored would take several times the memory."""
         info = super().get_data_info(idx)
         image = info["picture"]
         rows = zip(image.boxes.tolist(), image.labels.tolist(), image.ignored, strict=True)

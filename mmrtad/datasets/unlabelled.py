@@ -9,14 +9,13 @@ from mmdet.registry import DATASETS
 from mmrtad.datasets.cached_dataset import CachedLabelDataset
 from mmrtad.errors import InputError
 from mmrtad.labels.loading import map_files
-from mmrtad.labels.reading import shared_labels
 from mmrtad.labels.record import LabelledImage, LabelSet
 from mmrtad.utils.files import walk_files
 from mmrtad.utils.images import inspect_image, is_image
 
 
 def unlabelled_images(folder: Path, labels: LabelSet) -> list[LabelledImage]:
-    """Those that can be read, less copies of labelled ones: validation must stay unseen."""
+    """A folder's readable images, less copies of labelled ones: validation must stay unseen."""
     paths = [path for path in walk_files(folder.absolute()) if is_image(path)]
     seen, images = {image.fingerprint for image in labels.images()}, []
     nothing = np.zeros((0, 4)), np.zeros(0, int), np.zeros(0, bool), np.zeros(0)
@@ -31,12 +30,12 @@ def unlabelled_images(folder: Path, labels: LabelSet) -> list[LabelledImage]:
 
 @DATASETS.register_module()
 class PretrainingDataset(CachedLabelDataset):
+    """The split's images, and those in the folder `unlabelled`, which have no boxes."""
+
     def __init__(self, unlabelled: str, **options: Any) -> None:
         self.unlabelled = Path(unlabelled)
         super().__init__(**options)
 
-    def load_data_list(self) -> list[dict]:
-        labels = shared_labels(self.sources, self.label_options)
-        items = super().load_data_list()
-        more = enumerate(unlabelled_images(self.unlabelled, labels), len(items))
-        return items + [{"img_id": index, "picture": image} for index, image in more]
+    def select(self, labels: LabelSet) -> list[LabelledImage]:
+        """The labelled images, then the others."""
+        return super().select(labels) + unlabelled_images(self.unlabelled, labels)

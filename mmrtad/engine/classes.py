@@ -16,6 +16,7 @@ from mmrtad.models.detector import PrunableDetector
 
 
 def fit_head_to_data(model: Any, classes: Sequence[str]) -> None:
+    """Settle the class count: the data's, which a count in the config must equal."""
     if isinstance(model, PrunableDetector) and model.stated_classes is None:
         model.set_class_count(len(classes))
     elif hasattr(model, "bbox_head") and model.bbox_head.num_classes != len(classes):
@@ -27,6 +28,7 @@ def fit_head_to_data(model: Any, classes: Sequence[str]) -> None:
 
 
 def label_metrics(loop: Any) -> list[LabelMetric]:
+    """The `LabelMetric`s of a validation or test loop."""
     metrics = loop.evaluator.metrics if isinstance(loop, BaseLoop) else ()  # else not yet built
     return [metric for metric in metrics if isinstance(metric, LabelMetric)]
 
@@ -40,8 +42,8 @@ class ClassNamesHook(Hook):
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         saved = checkpoint.get("meta", {}).get("dataset_meta", {}).get("classes")
         if not isinstance(runner._train_loop, BaseLoop):  # only evaluating
-            for loop in (runner._val_loop, runner._test_loop):
-                for metric in label_metrics(loop) if saved else ():
+            if saved:
+                for metric in label_metrics(runner._val_loop) + label_metrics(runner._test_loop):
                     metric.score_by_name(saved)
             return
         classes = runner.train_dataloader.dataset.metainfo["classes"]

@@ -18,7 +18,7 @@ HISTORY_FILE = "history.json"
 
 @HOOKS.register_module()
 class HistoryHook(Hook):
-    """Writes one entry for each epoch to `history.json`, last of all a finished run's files."""
+    """Writes one entry for each epoch to `history.json`. It is a finished run's last file."""
 
     priority = "LOWEST"
 

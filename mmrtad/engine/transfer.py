@@ -9,6 +9,8 @@ from mmrtad.pruning.levels import transfer_for
 
 @HOOKS.register_module()
 class LevelTransferHook(Hook):
+    """Loads the layers that survive, when the checkpoint has one pyramid level more."""
+
     priority = "VERY_HIGH"  # before the classes are matched
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:

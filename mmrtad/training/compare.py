@@ -11,18 +11,20 @@ from statistics import fmean, stdev
 import torch
 from mmengine.dist import is_main_process
 
+from mmrtad.compat.runner import isolated
 from mmrtad.errors import InputError
 from mmrtad.labels.loading import load_json
-from mmrtad.labels.reading import shared_labels
+from mmrtad.labels.reading import read_labels
 from mmrtad.labels.record import LabelSet
+from mmrtad.labels.summary import summarise
 from mmrtad.models.model_file import stands_alone
 from mmrtad.reports.comparison import write_comparison
-from mmrtad.training.checks import check_fit
-from mmrtad.training.fit import fit
+from mmrtad.training.fit import execute, prepare
 from mmrtad.training.measuring import measure
 from mmrtad.training.model_zoo import find_config
 from mmrtad.training.options import CompareOptions, FitOptions, fit_options
 from mmrtad.training.plan import pruning_steps
+from mmrtad.training.recipe import load_recipe
 from mmrtad.training.run_folder import claim, earlier_run
 from mmrtad.training.runner import start
 from mmrtad.utils.ranks import cores
@@ -40,23 +42,25 @@ class _Entry:
     is_sweep: bool = False
 
 
+@isolated()
 def compare(schedule: CompareOptions) -> str | None:
     """Train and measure each model. Returns the table as Markdown, on the first rank."""
     device = start(schedule.device)
-    labels = shared_labels(schedule.data, schedule)
+    labels = read_labels(schedule.data, schedule)
+    logger.info(summarise(labels))
     entries = [_entry(model, schedule, labels) for model in schedule.models]
     if len({entry.name.casefold() for entry in entries}) < len(entries):
         raise InputError("Two of the models have the same name; give each once.")
     entries[1:1] = _sweep(entries[0], schedule.sweep) if schedule.sweep else []
     for entry in entries:
         for run in entry.runs[:1]:  # a slip in the last model must not cost the hours before it
-            if not stands_alone(check_fit(run, labels, device).configs["train"].model):
+            if not stands_alone(prepare(run, labels, device).plan.phases["train"].model):
                 raise InputError(f"{run.model} has components that a model file alone may not.")
     with claim(schedule.out, {"comparison": True}):
         for entry in entries:
             for run in entry.runs:
                 logger.info(f"{entry.name}, seed {run.seed}")
-                fit(run)
+                execute(prepare(run, labels, device))
         if not is_main_process():
             return None
         rows = _rows(entries, labels, schedule)
@@ -82,10 +86,10 @@ def _entry(model: str, schedule: CompareOptions, labels: LabelSet) -> _Entry:
 
 
 def _sweep(first: _Entry, ratios: Sequence[float]) -> list[_Entry]:
-    """All share the first model's training, and take equally many steps after it."""
+    """An entry for each ratio. All share the first model's training, and take as many steps."""
     if not first.runs:
         raise InputError("--sweep needs the first model to be a name or a config.")
-    steps, entries = pruning_steps(first.runs[0], min(ratios)), []
+    steps, entries = pruning_steps(load_recipe(first.runs[0]), min(ratios)), []
     for keep in sorted({1.0, *ratios}, reverse=True):
         runs = [
             replace(
@@ -103,7 +107,7 @@ def _sweep(first: _Entry, ratios: Sequence[float]) -> list[_Entry]:
 
 
 def _rows(entries: list[_Entry], labels: LabelSet, schedule: CompareOptions) -> list[dict]:
-    """A model that was pruned has a row from before that too."""
+    """The table's rows. A model that was pruned has one from before that too."""
     rows, files = [], []
     for entry in entries:
         metrics, run = load_json(entry.folders[0] / "metrics.json"), earlier_run(entry.folders[0])

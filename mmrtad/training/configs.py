@@ -1,61 +1,70 @@
-"""Loading a config, and filling in the data, the image size and the model."""
+"""Loading a config, and setting its data and its input size."""
 
-import os
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-import torch
+from mmdet.registry import DATASETS
 from mmengine import Config
 
+from mmrtad.compat.runner import LOADERS
+from mmrtad.datasets.label_dataset import LabelDataset
 from mmrtad.engine.checkpoints import input_size
 from mmrtad.errors import InputError
 from mmrtad.labels.options import LabelOptions
-from mmrtad.models.model_file import load_detector
+from mmrtad.structures.sizes import SIZE, STRIDE, is_size
 from mmrtad.training.model_zoo import find_config
 from mmrtad.utils.options import AnyPaths
 from mmrtad.utils.paths import absolute_paths
 
-_LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
-_SIZE_KEYS = ("size", "scale", "img_scale", "crop_size")
-_MAX_WORKERS = 8
-_CPU_BATCH_BYTES = 5_100_000_000
-_BYTES_PER_PIXEL = 3000  # an fp32 step of RTAD takes about 2,700
-_RECIPE_BY_BACKBONE = {
-    "TimmBackbone": "rtad-fast",
-    "ScalableDarknet": "yolov3",
-    "ResNet": "tood-r101",
-}
-_NORMALISATION_KEYS = ("mean", "std", "bgr_to_rgb")
+_SIZE_ARGUMENTS = ("size", "scale", "img_scale", "crop_size")  # of mmdet's transforms and ours
 
 
-def load_config(name: str | Path) -> Config:
+def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Load a config by name or path, merge dotted `overrides`, and apply its `input_size`."""
     path = find_config(name)
     if path.suffix not in (".py", ".json", ".yml", ".yaml"):
         raise InputError(f"{path} is not a config file.")
     try:
-        return Config.fromfile(str(path))
+        cfg = Config.fromfile(str(path))
     except (SyntaxError, NameError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not a valid config: {error}.") from error
+    for key, value in (overrides or {}).items():
+        cfg.merge_from_dict({key: value})
+    if (size := cfg.get("input_size")) is not None:
+        if not is_size(size):
+            raise InputError(f"{path}: input_size must be {SIZE.expected}, not {size!r}.")
+        set_size(cfg, size)
+        cfg.input_size = None  # the pipelines have it now, and a saved config may change them
+    return cfg
 
 
-def _dicts(value: Any) -> Iterator[dict]:
-    """Every dict in a part of a config, each object once."""
-    seen, pending = set(), [value]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, list | tuple):
-            pending += item
-        elif isinstance(item, dict) and id(item) not in seen:
-            seen.add(id(item))
-            pending += item.values()
-            yield item
+def _with_inner(dataset: Any) -> Iterator[dict]:
+    """A data set's config, and those inside it if it is a wrapper such as RepeatDataset."""
+    if isinstance(dataset, dict):
+        yield dataset
+        for inner in dataset.get("datasets") or [dataset.get("dataset")]:
+            yield from _with_inner(inner)
+
+
+def _datasets(*loaders: Any) -> list[dict]:
+    return [each for loader in loaders if loader for each in _with_inner(loader.get("dataset"))]
+
+
+def label_datasets(*loaders: Any) -> list[dict]:
+    """The configs of these loaders' data sets that are a `LabelDataset` of some kind."""
+    found = []
+    for dataset in _datasets(*loaders):
+        kind = dataset.get("type")
+        kind = DATASETS.get(kind) if isinstance(kind, str) else kind
+        if isinstance(kind, type) and issubclass(kind, LabelDataset):
+            found.append(dataset)
+    return found
 
 
 def set_data(cfg: Config, data: AnyPaths, options: LabelOptions | None = None) -> None:
     """Point the config's data sets at these labels."""
-    datasets = [d for d in _dicts([cfg.get(name) for name in _LOADERS]) if "split" in d]
+    datasets = label_datasets(*map(cfg.get, LOADERS))
     if not datasets:
         raise InputError(f"{cfg.filename} does not use LabelDataset, so its data cannot be set.")
     roots = [str(path) for path in absolute_paths(data)]
@@ -64,65 +73,39 @@ def set_data(cfg: Config, data: AnyPaths, options: LabelOptions | None = None) -
         dataset.update(options.label_settings() if options else {})
 
 
+def _transforms(pipeline: Any) -> Iterator[dict]:
+    """A pipeline's steps, and those inside a step such as RandomChoice."""
+    for step in pipeline or ():
+        if isinstance(step, dict):
+            yield step
+            yield from _transforms(step.get("transforms"))
+        else:
+            yield from _transforms(step)
+
+
 def set_size(cfg: Config, size: int) -> None:
-    """Scale every image size in the data sets and their pipelines alike."""
+    """Make `size` the input size, by scaling the data sets and all their pipelines alike."""
     old = input_size(cfg)
     if old is None:
         raise InputError(f"{cfg.filename} has no LetterboxResize, so its size cannot be set.")
-    for part in _dicts([*map(cfg.get, _LOADERS), cfg.default_hooks.get("switch")]):
-        for key in part.keys() & _SIZE_KEYS:
-            if isinstance(part[key], int):
-                part[key] = part[key] * size // old
-            elif part[key] is not None:
-                part[key] = tuple(side * size // old for side in part[key])
+    datasets = _datasets(*map(cfg.get, LOADERS))
+    pipelines = [dataset.get("pipeline") for dataset in datasets]
+    pipelines.append(cfg.get("default_hooks", {}).get("switch", {}).get("final_pipeline"))
+    # All are read before any is written, as two pipelines may share a step.
+    sizes = [
+        (part, key, part[key])
+        for part in (*datasets, *_transforms(pipelines))
+        for key in _SIZE_ARGUMENTS
+        if _is_pixels(part.get(key))
+    ]
+    for part, key, value in sizes:
+        if isinstance(value, int):
+            part[key] = value * size // old
+        else:
+            part[key] = tuple(side * size // old for side in value)
 
 
-def validate_at_reduced_size(cfg: Config) -> None:
-    """The test pipeline keeps its loading step, which mmdet's inference functions look for."""
-    loading, *rest = cfg.val_dataloader.dataset.pipeline
-    if loading == {"type": "LoadImageFromFile"} and rest[0].type == "LetterboxResize":
-        cfg.val_dataloader = deepcopy(cfg.val_dataloader)
-        cfg.val_dataloader.dataset.pipeline = rest
-
-
-def largest_batch(cfg: Config, size: int, device: torch.device) -> int:
-    memory = _CPU_BATCH_BYTES
-    if device.type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
-    return max(2, memory // cfg.get("bytes_per_pixel", _BYTES_PER_PIXEL) // size**2)
-
-
-def set_loaders(cfg: Config, batch: int, device: torch.device) -> None:
-    for loader in map(cfg.get, _LOADERS):
-        loader.batch_size = batch
-        if device.type == "cuda":
-            loader.pin_memory = True
-            if loader.get("num_workers"):
-                loader.num_workers = min(_MAX_WORKERS, os.cpu_count() or 1)
-        else:  # the network needs every core, so worker processes would only cost memory
-            loader.update(num_workers=0, persistent_workers=False)
-
-
-def recipe_for_file(path: Path) -> Config:
-    """Our recipe around a model file's network, at that model's size."""
-    _, content = load_detector(path)
-    cfg = recipe_for(content["architecture"])
-    set_size(cfg, content["preprocessing"]["size"] or 640)
-    return cfg
-
-
-def recipe_for(model: Mapping) -> Config:
-    """Our recipe around any single-stage network."""
-    cfg = load_config(_RECIPE_BY_BACKBONE.get(model.get("backbone", {}).get("type"), "rtad"))
-    stated = model.get("data_preprocessor") or {}
-    preprocessor = {key: stated[key] for key in _NORMALISATION_KEYS if key in stated}
-    if stated.get("type") == "BatchAugmenter":
-        preprocessor = stated
-    cfg.model = {
-        **model,
-        "type": "PrunableDetector",
-        "data_preprocessor": {**preprocessor, "type": "BatchAugmenter", "pad_size_divisor": 32},
-    }
-    cfg.model.bbox_head.num_classes = None
-    cfg.retention, cfg.kmeans_anchors = 1.0, False
-    return cfg
+def _is_pixels(value: Any) -> bool:
+    """Whether a `scale` or the like is in pixels, and not a factor such as (0.8, 1.2)."""
+    sides = value if isinstance(value, list | tuple) else [value]
+    return all(isinstance(side, int) for side in sides) and max(sides, default=0) >= STRIDE

@@ -11,11 +11,11 @@ from mmrtad.utils.toy_data import draw_data_set
 
 logger = logging.getLogger(__name__)
 
-
 _SIZE = 128
 
 
 def demo(out: Path, device: str = "auto") -> FitResult:
+    """Draw a data set in `out`, unless it is there, and fit a narrow RTAD to it."""
     data = out / "generated_pictures"
     if not data.exists():
         out.mkdir(parents=True, exist_ok=True)

@@ -1,42 +1,96 @@
-"""`mmrtad fit`: train, prune, fine-tune and evaluate, resuming whatever is unfinished."""
+"""`mmrtad fit`: options, plan, checks, run. Whatever is unfinished is resumed."""
 
 import gc
 import logging
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import torch
 from mmengine import Config
-from mmengine.dist import barrier, is_main_process
+from mmengine.dist import barrier, broadcast_object_list, is_main_process
 
+from mmrtad.compat.runner import isolated, resume_from
+from mmrtad.engine.checkpoints import input_size
 from mmrtad.engine.progress import HISTORY_FILE
 from mmrtad.labels.loading import load_json
-from mmrtad.labels.reading import shared_labels
+from mmrtad.labels.reading import read_labels
+from mmrtad.labels.record import LabelSet
 from mmrtad.labels.summary import summarise
-from mmrtad.training.checks import check_fit
+from mmrtad.training.checks import check_options, check_plan, starting_detector
+from mmrtad.training.identity import describe_run
 from mmrtad.training.options import FitOptions
-from mmrtad.training.run_folder import claim, describe_run
-from mmrtad.training.runner import build_runner, quietly, start
-from mmrtad.training.summary import FitResult, finish
+from mmrtad.training.placement import runnable_config
+from mmrtad.training.plan import Plan, plan_phases
+from mmrtad.training.recipe import load_recipe
+from mmrtad.training.resuming import as_first_planned, resume
+from mmrtad.training.run_folder import claim, earlier_run, is_finished
+from mmrtad.training.run_of_0_2 import is_of_0_2, upgrade_record
+from mmrtad.training.runner import build_runner, start
+from mmrtad.training.summary import FitResult, write_summary
 from mmrtad.utils.files import write_atomically
 
 logger = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Run:
+    """A checked plan, the record to keep with it, and the one that its folder holds so far."""
+
+    plan: Plan
+    record: dict
+    earlier: dict
+
+
+@isolated()
 def fit(options: FitOptions) -> FitResult:
-    """Run each phase that is not finished, and write the summary."""
+    """Read the labels, run each phase that is not finished, and write the summary."""
+    check_options(options)
     device = start(options.device)
-    labels = shared_labels(options.data, options)  # held, so the phases do not reread it
+    labels = read_labels(options.data, options)
     logger.info(summarise(labels))
-    plan = check_fit(options, labels, device)
-    with claim(options.out, describe_run(plan, labels)):
-        if options.trained is not None and is_main_process():
-            _copy_phase(options.trained / "train", options.out / "train")
+    return execute(prepare(options, labels, device))
+
+
+def prepare(given: FitOptions, labels: LabelSet, device: torch.device) -> Run:
+    """Plan and check a run. It leaves the folder alone, so that a mended command can use it."""
+    recipe, earlier = load_recipe(given), earlier_run(given.out)
+    options = as_first_planned(given, earlier)
+    if options.speedup is not None and options.keep is None:
+        options = replace(options, keep=_measure_keep(recipe, options))
+    plan = plan_phases(recipe, options, labels, device)
+    record = describe_run(plan, given)
+    if earlier:
+        upgraded = upgrade_record(earlier, recipe, plan) if is_of_0_2(earlier) else earlier
+        plan, record = resume(plan, record, upgraded, given.batch)
+    check_plan(plan)
+    return Run(plan, record, earlier)
+
+
+def _measure_keep(recipe: Config, options: FitOptions) -> float:
+    """On the first rank alone, since timings vary and all ranks must agree."""
+    shared = [1.0]
+    if is_main_process():
+        from mmrtad.training.timing import fraction_for_speedup
+
+        size, detector = input_size(recipe), starting_detector(recipe.model, options.init)
+        assert size is not None and options.speedup is not None
+        shared = [fraction_for_speedup(detector, size, options.speedup)]
+    broadcast_object_list(shared)
+    return shared[0]
+
+
+def execute(run: Run) -> FitResult:
+    """Claim the run's folder, run its unfinished phases, and write the summary."""
+    plan, out = run.plan, run.plan.options.out
+    with claim(out, run.record, replaces=run.earlier):
+        if plan.options.trained is not None and is_main_process():
+            _copy_phase(plan.options.trained / "train", out / "train")
         barrier()
-        for name, cfg in plan.configs.items():
-            _run_phase(name, cfg)
+        for phase in plan.phases:
+            _run_phase(plan, phase)
         if is_main_process():
-            finish(plan, labels)
+            write_summary(plan)
         barrier()
-    out = options.out
     return FitResult(out / "model.pth", out / "report.html", load_json(out / "metrics.json"))
 
 
@@ -46,22 +100,18 @@ def _copy_phase(source: Path, folder: Path) -> None:
         write_atomically(folder / name, (source / name).read_bytes())
 
 
-def _run_phase(name: str, cfg: Config) -> None:
-    folder = Path(cfg.work_dir)
-    if (folder / HISTORY_FILE).exists():
-        logger.info(f"{name}: finished earlier")
+def _run_phase(plan: Plan, phase: str) -> None:
+    folder = plan.options.out.absolute() / phase
+    if is_finished(folder):
+        logger.info(f"{phase}: finished earlier")
         return
     checkpoint = folder / "last.pth"
     can_resume = checkpoint.exists()
+    runner = build_runner(runnable_config(plan, phase), plan.labels, quiet=True)
     if can_resume:
-        logger.info(f"{name}: resuming from {checkpoint}")
-    cfg = cfg.copy()
-
-    with quietly():
-        runner = build_runner(cfg, name)
-        if can_resume:  # set here, so that the saved config describes the whole phase
-            runner._load_from, runner._resume = str(checkpoint), True
-        runner.train()
+        logger.info(f"{phase}: resuming from {checkpoint}")
+        resume_from(runner, str(checkpoint))
+    runner.train()
     del runner
     gc.collect()  # the Runner is full of cycles, and holds the image cache
     barrier()

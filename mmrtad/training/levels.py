@@ -5,21 +5,24 @@ from pathlib import Path
 
 from mmengine.dist import barrier, is_main_process
 
+from mmrtad.compat.runner import isolated
 from mmrtad.errors import InputError
-from mmrtad.labels.reading import shared_labels
+from mmrtad.labels.reading import read_labels
+from mmrtad.labels.summary import summarise
 from mmrtad.models.layers.widths import conv_widths
 from mmrtad.models.model_file import load_detector, save_tensors
 from mmrtad.pruning.levels import Transfer, check_removable, level_strides, without_level
-from mmrtad.training.fit import fit
+from mmrtad.training.fit import execute, prepare
 from mmrtad.training.measuring import measure
 from mmrtad.training.options import LevelsOptions, fit_options
-from mmrtad.training.run_folder import claim, describe_source
+from mmrtad.training.run_folder import claim
 from mmrtad.training.runner import start
-from mmrtad.utils.files import write_atomically, write_json
+from mmrtad.utils.files import file_digest, write_atomically, write_json
 
 logger = logging.getLogger(__name__)
 
 
+@isolated()
 def choose_level(schedule: LevelsOptions) -> list[dict] | None:
     """A row for the full model and each candidate; None on all ranks but the first.
 
@@ -28,12 +31,15 @@ def choose_level(schedule: LevelsOptions) -> list[dict] | None:
     model = schedule.source
     _, content = load_detector(model)
     check_removable(content["architecture"], model)
-    start(schedule.device)
-    labels, out = shared_labels(schedule.data, schedule), schedule.out
+    device = start(schedule.device)
+    labels, out = read_labels(schedule.data, schedule), schedule.out
+    logger.info(summarise(labels))
     if model.resolve() == (out / "model.pth").resolve():
         raise InputError(f"{out} holds the full model; use another --out.")
     strides, files = level_strides(content["architecture"]), [model]
-    with claim(out, describe_source(model, schedule, labels)):
+    # The candidates' own runs answer for the other options.
+    record = {"epochs": schedule.epochs, "size": schedule.size, "data": labels.digest()}
+    with claim(out, record | {"source model": file_digest(model)}):
         for stride in strides:
             transfer = without_level(content["architecture"], content["state_dict"], stride)
             files.append(out / f"without-{stride}.pth")
@@ -43,7 +49,8 @@ def choose_level(schedule: LevelsOptions) -> list[dict] | None:
             barrier()
             if schedule.epochs:
                 folder = files[-1].with_suffix("")
-                fit(fit_options(schedule, out=folder, init=files[-1], keep=1.0))
+                options = fit_options(schedule, out=folder, init=files[-1], keep=1.0)
+                execute(prepare(options, labels, device))
                 files[-1] = folder / "model.pth"
         if not is_main_process():
             return None
@@ -63,7 +70,7 @@ def _write(path: Path, content: dict, transfer: Transfer) -> None:
 
 
 def _fractions(row: dict, full: dict) -> dict[str, float]:
-    """The paper adds milliseconds, megabytes and AP. As shares of the full model's, they add."""
+    """A candidate's gains as fractions of the full model's figures, so that they can be added."""
     fractions = {
         "delay_saved": 1 - row["network_ms"] / full["network_ms"],
         "params_saved": 1 - row["params"] / full["params"],

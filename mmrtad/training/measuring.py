@@ -1,5 +1,6 @@
 """Model files side by side: accuracy, size, and latency timed in turn."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -19,12 +20,13 @@ _TIMED_IMAGES = 4
 
 
 def measure(files: Sequence[Path], labels: LabelSet, size: int | None, device: str) -> list[dict]:
-    """On the back end that `detect` would choose, one image at a time.
+    """A row of figures for each model file, on the back end that `detect` would choose.
 
-    The network is timed on a square. End to end is from some scored images' files to boxes.
+    Each is timed one image at a time: the network on a square, and end to end from a few of the
+    scored images' files to boxes.
     """
     images = labels.images(scored_split(labels))
-    paths = [image.path for image in images[:: -(-len(images) // _TIMED_IMAGES)]]
+    paths = [image.path for image in images[:: math.ceil(len(images) / _TIMED_IMAGES)]]
     rows = []
     calls: list[Callable[[], object]] = []
     for file in files:

@@ -25,6 +25,7 @@ MODELS = {
 
 
 def shipped_configs() -> list[Path]:
+    """The config files that come with the package, less their bases."""
     return sorted(CONFIGS.glob("[!_]*/*.py"))
 
 

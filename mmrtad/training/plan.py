@@ -1,11 +1,11 @@
-"""From the options of `fit` to one full config for each phase."""
+"""From a recipe and the options of `fit` to one config for each phase.
+
+These configs say what is done, and name none of the run's files; `placement` adds those.
+"""
 
 import math
-import os
-from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import torch
 from mmengine import Config
@@ -17,136 +17,125 @@ from mmrtad.labels.anchors import anchors_for
 from mmrtad.labels.record import LabelSet
 from mmrtad.models.model_file import read_model_file, stands_alone
 from mmrtad.pruning.hook import steps_needed
-from mmrtad.training.configs import (
-    largest_batch,
-    load_config,
-    recipe_for,
-    recipe_for_file,
-    set_data,
-    set_loaders,
-    set_size,
-    validate_at_reduced_size,
-)
-from mmrtad.training.model_zoo import DEFAULT_MODEL
+from mmrtad.training.configs import set_size
 from mmrtad.training.options import FitOptions
 
-_PRUNING_CONFIG = "rtad_prune90_ap10k.py"
-_PRETRAINING_SIZE = 256  # the teacher's time grows faster than the pixels
-_PRETRAINED_LR_MULT = 0.25  # at the full rate, the first steps undo the pretraining
-
-TimeFraction = Callable[[Mapping, int], float]
-"""From a network's config and an image size, the fraction of the convs' time to keep."""
+_CPU_BATCH_BYTES = 5_100_000_000
 
 
-@dataclass
+@dataclass(frozen=True)
 class Plan:
-    options: FitOptions  # with every default filled in
-    configs: dict[str, Config]  # by phase, in order
+    """A run, ready to be checked and started.
+
+    Attributes:
+        options: With every default filled in. With `speedup`, `keep` is of the convs' time.
+        phases: Each one's config, by name and in order.
+    """
+
+    options: FitOptions
+    labels: LabelSet
+    device: torch.device
+    phases: dict[str, Config]
 
 
 def plan_phases(
-    options: FitOptions,
-    labels: LabelSet,
-    device: torch.device,
-    time_fraction: TimeFraction | None = None,
+    recipe: Config, options: FitOptions, labels: LabelSet, device: torch.device
 ) -> Plan:
-    """`time_share` is needed for `speedup`; `keep` then becomes a fraction of the convs' time."""
+    """Fill in the options' defaults, and derive each phase from the recipe."""
     if not any(labels.box_counts("train")):
         raise InputError(f"{labels.source} has no box in its train split.")
-    cfg = _recipe(options)
-    images = len(labels.images("train"))
-    size = options.size or input_size(cfg) or 640
-    batch = options.batch or min(cfg.train_dataloader.batch_size, largest_batch(cfg, size, device))
-    epochs = options.epochs or default_epochs(images)
-    cfg.model.bbox_head.num_classes = None
-    keep = options.keep or cfg.get("retention", 1.0)
-    if options.speedup is not None and time_fraction is not None:
-        keep = time_fraction(cfg.model, size)
-    goes_on = keep < 1 or options.pruning_steps is not None
-    finetune_epochs = (options.finetune_epochs or math.ceil(epochs / 3)) if goes_on else None
-    options = replace(
-        options, size=size, batch=batch, epochs=epochs, keep=keep, finetune_epochs=finetune_epochs
-    )
-
-    set_data(cfg, options.data, options)
-    set_size(cfg, size)
-    validate_at_reduced_size(cfg)
-    _set_weights(cfg, options.weights)
-    if cfg.get("kmeans_anchors"):
+    options = _with_defaults(options, recipe, labels, device)
+    cfg = _copy(recipe)
+    cfg.randomness = {"seed": options.seed}
+    _validate_at_reduced_size(cfg)
+    _set_weights(cfg, options)
+    if cfg.fit_cfg.kmeans_anchors:
         _set_anchors(cfg, options, labels)
     if options.corrupt:
         _require_batched(cfg, "--corrupt")
         cfg.model.data_preprocessor.corrupt_prob = options.corrupt
-    cfg.randomness = {"seed": options.seed}
-    cfg.default_hooks.progress = {"type": "ProgressBarHook"}
-    # Adam's best rate grows about as the square root of the batch.
-    total_batch = min(batch * get_world_size(), images)
-    cfg.optim_wrapper.optimizer.lr *= math.sqrt(total_batch / cfg.auto_scale_lr.base_batch_size)
-    set_loaders(cfg, batch, device)
 
-    # A validation image costs about a third of a training one; keep it under a tenth in all.
-    val_interval = math.ceil(5 * len(labels.images("val")) / images)
-    out, start, configs = options.out, options.init, {}
+    phases = {}
     if options.pretrain_epochs:
-        configs["pretrain"] = _pretraining_phase(cfg, options)
-        start = out / "pretrain" / "model.pth"
-        rates = cfg.optim_wrapper.setdefault("paramwise_cfg", {}).setdefault("custom_keys", {})
-        rates.setdefault("backbone", {"lr_mult": _PRETRAINED_LR_MULT})
-    configs["train"] = _phase(cfg, out, "train", epochs, val_interval, start)
-    if options.teacher:
-        _add_teacher(configs["train"], options.teacher)
-    if finetune_epochs is not None:
-        configs["prune"] = _pruning_phase(cfg, options, math.ceil(images / total_batch))
-        pruned = out / "prune" / "model.pth"
-        configs["finetune"] = _phase(cfg, out, "finetune", finetune_epochs, val_interval, pruned)
+        phases["pretrain"] = _pretraining_phase(cfg, options)
+        _start_from_model(cfg)
+        by_name = cfg.optim_wrapper.setdefault("paramwise_cfg", {}).setdefault("custom_keys", {})
+        by_name.setdefault("backbone", {"lr_mult": cfg.fit_cfg.pretrained_lr_mult})
+    phases["train"] = _training_phase(cfg, options.epochs, labels, is_taught=bool(options.teacher))
+    if options.finetune_epochs is not None:
+        _start_from_model(cfg)
+        phases["prune"] = _pruning_phase(cfg, options, labels)
         can_teach = stands_alone(cfg.model) and cfg.model.get("neck")
-        if options.teacher or (can_teach and cfg.get("distillation", {}) is not None):
-            _add_teacher(configs["finetune"], options.teacher or out / "train" / "model.pth")
-    return Plan(options, configs)
+        is_taught = options.teacher or (can_teach and cfg.fit_cfg.distillation is not None)
+        phases["finetune"] = _training_phase(cfg, options.finetune_epochs, labels, bool(is_taught))
+    return Plan(options, labels, device, phases)
 
 
 def default_epochs(images: int) -> int:
-    """200 for a thousand images; more images need fewer passes, but more steps."""
+    """The epochs for a set: 200 for 1,000 images. More need fewer passes, but more steps."""
     return min(300, max(20, round(200 * math.sqrt(1000 / images))))
 
 
-def _recipe(options: FitOptions) -> Config:
-    if options.model is None and options.init is not None:
-        return recipe_for_file(options.init)
-    cfg = load_config(options.model or DEFAULT_MODEL)
-    if "bbox_head" not in cfg.get("model", {}):
-        raise InputError(f"{cfg.filename} does not describe a single-stage detector.")
-    return (
-        cfg
-        if (cfg.get("train_cfg") or {}).get("type") == "RTADTrainLoop"
-        else recipe_for(cfg.model)
+def total_batch(options: FitOptions, labels: LabelSet) -> int:
+    """The images in one step, over all ranks."""
+    assert options.batch is not None
+    return min(options.batch * get_world_size(), len(labels.images("train")))
+
+
+def pruning_steps(recipe: Config, keep: float) -> int:
+    """The steps that the recipe's pruning needs to reach `keep`."""
+    return steps_needed(keep, recipe.fit_cfg.pruning.interval, recipe.fit_cfg.pruning.max_cut)
+
+
+def _with_defaults(
+    options: FitOptions, recipe: Config, labels: LabelSet, device: torch.device
+) -> FitOptions:
+    size, memory = input_size(recipe), _CPU_BATCH_BYTES
+    assert size is not None
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+    largest_batch = max(2, memory // recipe.fit_cfg.bytes_per_pixel // size**2)
+    epochs = options.epochs or default_epochs(len(labels.images("train")))
+    keep = options.keep or recipe.fit_cfg.keep
+    goes_on = keep < 1 or options.pruning_steps is not None
+    return replace(
+        options,
+        size=size,
+        batch=options.batch or min(recipe.train_dataloader.batch_size, largest_batch),
+        epochs=epochs,
+        keep=keep,
+        finetune_epochs=(options.finetune_epochs or math.ceil(epochs / 3)) if goes_on else None,
     )
 
 
-def _phase(
-    base: Config, out: Path, name: str, epochs: int, val_interval: int, start: Path | None
-) -> Config:
-    cfg = Config(deepcopy(base.to_dict()), filename=None)
-    object.__setattr__(cfg, "_filename", "config.py")  # the name under which the Runner saves it
-    cfg.work_dir = str((out / name).absolute())
-    cfg.train_cfg.update(max_epochs=epochs, val_interval=max(val_interval, epochs // 30))
-    cfg.default_hooks.progress.title = name
-    if start is not None:
-        cfg.load_from = str(start.absolute())
-        cfg.model.backbone.pop("init_cfg", None)  # no download of weights about to be replaced
-    return cfg
+def _copy(cfg: Config) -> Config:
+    return Config(deepcopy(cfg.to_dict()))
 
 
-def _set_weights(cfg: Config, weights: str | None) -> None:
+def _validate_at_reduced_size(cfg: Config) -> None:
+    """Only validation: mmdet's inference functions look for the test pipeline's loading step."""
+    loading, *rest = cfg.val_dataloader.dataset.pipeline
+    if loading == {"type": "LoadImageFromFile"} and rest[0].type == "LetterboxResize":
+        cfg.val_dataloader.dataset.pipeline = rest
+
+
+def _start_from_model(cfg: Config) -> None:
+    """Drop the config's own starting weights, so none is fetched only to be replaced."""
+    cfg.load_from = None
+    cfg.model.backbone.pop("init_cfg", None)
+
+
+def _set_weights(cfg: Config, options: FitOptions) -> None:
     backbone = cfg.model.backbone
-    if weights == "none":
+    if options.init is not None:
+        _start_from_model(cfg)
+    elif options.weights == "none":
         backbone.pop("init_cfg", None)
         # A lower rate for the backbone is there to spare pretrained weights.
         cfg.optim_wrapper.get("paramwise_cfg", {}).get("custom_keys", {}).pop("backbone", None)
-    elif weights is not None:
-        source = os.path.abspath(weights) if os.path.exists(weights) else weights
+    elif options.weights is not None:
         stated = backbone.get("init_cfg") or {}
-        backbone.init_cfg = {**stated, "type": "Pretrained", "checkpoint": source}
+        backbone.init_cfg = {**stated, "type": "Pretrained", "checkpoint": None}
 
 
 def _set_anchors(cfg: Config, options: FitOptions, labels: LabelSet) -> None:
@@ -167,27 +156,28 @@ def _require_batched(cfg: Config, feature: str) -> None:
         raise InputError(f"{feature} needs a model with batched augmentation, such as rtad.")
 
 
-def _add_hook(cfg: Config, hook: dict) -> None:
-    cfg.custom_hooks = [*cfg.get("custom_hooks", ()), hook]
-
-
-def _add_teacher(cfg: Config, teacher: Path) -> None:
-    """A config's own `DistillationHook` stands."""
-    if all(hook["type"] != "DistillationHook" for hook in cfg.get("custom_hooks", ())):
-        weights = cfg.get("distillation") or {}
-        _add_hook(cfg, {"type": "DistillationHook", "teacher": str(teacher.absolute()), **weights})
+def _training_phase(base: Config, epochs: int | None, labels: LabelSet, is_taught: bool) -> Config:
+    assert epochs is not None
+    cfg = _copy(base)
+    # A validation image costs about a third of a training one; keep it under a tenth in all.
+    interval = math.ceil(5 * len(labels.images("val")) / len(labels.images("train")))
+    cfg.train_cfg.update(max_epochs=epochs, val_interval=max(interval, epochs // 30))
+    hooks = cfg.get("custom_hooks") or []
+    if is_taught and all(hook["type"] != "DistillationHook" for hook in hooks):
+        teaching = {"type": "DistillationHook", "teacher": None, **(cfg.fit_cfg.distillation or {})}
+        cfg.custom_hooks = [*hooks, teaching]
+    return cfg
 
 
 def _pretraining_phase(base: Config, options: FitOptions) -> Config:
-    assert options.pretrain_epochs and options.size
+    assert options.size is not None
     _require_batched(base, "Pretraining")
-    cfg = _phase(base, options.out, "pretrain", options.pretrain_epochs, 1, options.init)
-    set_size(cfg, min(options.size, _PRETRAINING_SIZE))
-    source = {"weights": options.dino_weights} if options.dino_weights else {}
-    cfg.custom_hooks = [{"type": "DinoPretrainingHook", **source}]
+    cfg = _copy(base)
+    set_size(cfg, min(options.size, cfg.fit_cfg.pretraining_size))
+    cfg.train_cfg.max_epochs = options.pretrain_epochs
+    cfg.custom_hooks = [{"type": "DinoPretrainingHook"}]
     if options.unlabelled is not None:
-        folder = os.path.abspath(options.unlabelled)
-        cfg.train_dataloader.dataset.update(type="PretrainingDataset", unlabelled=folder)
+        cfg.train_dataloader.dataset.type = "PretrainingDataset"
     cfg.model.data_preprocessor.mixup_prob = 0.0
     cfg.default_hooks.switch.final_share = 0.0
     cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
@@ -195,27 +185,22 @@ def _pretraining_phase(base: Config, options: FitOptions) -> Config:
     return cfg
 
 
-def _pruning_hook(base: Config, keep: float | None) -> dict:
-    return {**load_config(_PRUNING_CONFIG).custom_hooks[0], **base.get("pruning", {}), "keep": keep}
-
-
-def _steps(hook: dict) -> int:
-    return steps_needed(hook["keep"], hook["interval"], hook["max_cut"])
-
-
-def pruning_steps(options: FitOptions, keep: float) -> int:
-    return _steps(_pruning_hook(_recipe(options), keep))
-
-
-def _pruning_phase(base: Config, options: FitOptions, steps_per_epoch: int) -> Config:
-    pruning = load_config(_PRUNING_CONFIG)
-    hook = _pruning_hook(base, options.keep) | {"size": options.size}
-    if options.speedup is not None:
-        hook |= {"normalise": "latency", "budget": "latency"}
-    epochs = max(1, math.ceil((options.pruning_steps or _steps(hook)) / steps_per_epoch))
-    cfg = _phase(base, options.out, "prune", epochs, epochs, options.out / "train" / "model.pth")
-    if options.keep != 1:
-        _add_hook(cfg, hook)
-    cfg.param_scheduler = pruning.param_scheduler
-    cfg.default_hooks.switch.final_share = pruning.default_hooks.switch.final_share
+def _pruning_phase(base: Config, options: FitOptions, labels: LabelSet) -> Config:
+    """The model goes on as it ended: second-stage images, and the last learning rate."""
+    assert options.keep is not None
+    cfg = _copy(base)
+    steps = options.pruning_steps or pruning_steps(cfg, options.keep)
+    steps_per_epoch = math.ceil(len(labels.images("train")) / total_batch(options, labels))
+    epochs = max(1, math.ceil(steps / steps_per_epoch))
+    cfg.train_cfg.update(max_epochs=epochs, val_interval=epochs)
+    flat = {"flat_share": 1.0, "peak": cfg.fit_cfg.pruning_lr}
+    cfg.param_scheduler = [{"type": "FlatCosineLR", "by_epoch": False, **flat}]
+    cfg.default_hooks.switch.final_share = 1.0
+    if options.keep < 1:
+        hook = {"type": "GroupFisherPruningHook", **cfg.fit_cfg.pruning}
+        hook |= {"keep": options.keep, "size": options.size}
+        if options.speedup is not None:
+            hook |= {"normalise": "latency", "budget": "latency"}
+        cfg.custom_hooks = [*(cfg.get("custom_hooks") or ()), hook]
+        cfg.default_hooks.pop("ema", None)
     return cfg

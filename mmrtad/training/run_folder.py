@@ -1,7 +1,5 @@
-"""Makes sure that an output folder holds this run and no other."""
+"""Makes sure that an output folder holds one run, and that one process at a time writes to it."""
 
-import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,14 +7,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from mmengine.dist import barrier, is_main_process
 
+from mmrtad.engine.progress import HISTORY_FILE
 from mmrtad.errors import InputError
 from mmrtad.labels.loading import load_json
-from mmrtad.labels.record import LabelSet
-from mmrtad.training.options import LevelsOptions
-from mmrtad.training.plan import Plan
-from mmrtad.utils.files import file_digest, write_json
+from mmrtad.utils.files import write_json
 
-_RUN_FILE = "run.json"
+RUN_FILE = "run.json"
 _OUTPUTS = (
     "pretrain",
     "train",
@@ -30,76 +26,66 @@ _OUTPUTS = (
     "comparison.svg",
     "levels.json",
 )
-_SETTINGS = (
-    "epochs",
-    "size",
-    "batch",
-    "speedup",
-    "keep",
-    "finetune_epochs",
-    "pretrain_epochs",
-    "pruning_steps",
-    "seed",
-)
 
 
-def describe_run(plan: Plan, labels: LabelSet) -> dict:
-    """What decides a run's result. Paths do not: the data and the folder may be moved."""
-    cfg, init, teacher = plan.configs["train"], plan.options.init, plan.options.teacher
-    recipe = json.dumps(
-        [cfg.model, cfg.optim_wrapper, cfg.param_scheduler], sort_keys=True, default=repr
-    )
-    return {name: getattr(plan.options, name) for name in _SETTINGS} | {
-        "data": labels.digest(),
-        "model or optimiser": hashlib.sha256(recipe.encode()).hexdigest(),
-        "init": file_digest(init) if init else None,
-        "teacher": file_digest(teacher) if teacher else None,
-        "unlabelled pictures": True if plan.options.unlabelled else None,
-    }
-
-
-def describe_source(model: Path, schedule: LevelsOptions, labels: LabelSet) -> dict:
-    """For work that starts from one model file."""
-    settings = {name: getattr(schedule, name, None) for name in _SETTINGS}
-    return settings | {"data": labels.digest(), "source model": file_digest(model)}
+def is_finished(phase_folder: Path) -> bool:
+    """Whether a phase has written its last file."""
+    return (phase_folder / HISTORY_FILE).exists()
 
 
 def earlier_run(folder: Path) -> dict:
-    held = load_json(folder / _RUN_FILE) if (folder / _RUN_FILE).exists() else {}
-    return held if isinstance(held, dict) else {}
+    """The record of the run in a folder, or {} if it is free. Others' outputs are refused."""
+    if not (folder / RUN_FILE).exists():
+        if taken := [name for name in _OUTPUTS if (folder / name).exists()]:
+            raise InputError(
+                f"{folder} already holds {taken[0]} from elsewhere; use another --out."
+            )
+        return {}
+    record = load_json(folder / RUN_FILE)
+    if not (record and isinstance(record, dict)):
+        raise different_run(folder, f"another {RUN_FILE}")
+    return record
+
+
+def different_run(folder: Path, difference: str) -> InputError:
+    """The refusal of a folder that holds another run."""
+    return InputError(f"{folder} holds a different run ({difference}); use another --out.")
+
+
+def describe_difference(name: str, earlier: object, now: object) -> str:
+    """Say how one setting differs, with its values unless they are digests."""
+    if any(len(str(value)) >= 64 for value in (earlier, now)):
+        return f"other {name}"
+    return f"{name} {earlier}, not {now}"
 
 
 @contextmanager
-def claim(folder: Path, run: dict) -> Iterator[None]:
-    """For the first rank, which the others wait for."""
+def claim(folder: Path, record: dict, replaces: dict | None = None) -> Iterator[None]:
+    """Lock a folder and write its run's record, on the first rank, which the others wait for.
+
+    Args:
+        replaces: An earlier record that is known to be of the same run.
+    """
+    barrier()
     if not is_main_process():
         barrier()
         yield
         return
-    refuse_other_run(folder, run)
+    _refuse_other_run(folder, replaces or record)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout as error:
         raise InputError(f"{folder} is in use by a run that is still going.") from error
     with lock:
-        refuse_other_run(folder, run)  # one may have started and ended since the first look
-        write_json(folder / _RUN_FILE, run)
+        _refuse_other_run(folder, replaces or record)  # one may have come and gone since
+        write_json(folder / RUN_FILE, record)
         barrier()
         yield
 
 
-def refuse_other_run(folder: Path, run: dict) -> None:
-    if (folder / _RUN_FILE).exists():
-        held = earlier_run(folder)
-        differences = [
-            f"{name} {held.get(name)}, not {value}" if name in _SETTINGS else f"other {name}"
-            for name, value in run.items()
-            if held.get(name) != value
-        ]
-        if differences:
-            raise InputError(
-                f"{folder} holds a different run ({differences[0]}); use another --out."
-            )
-    elif taken := [name for name in _OUTPUTS if (folder / name).exists()]:
-        raise InputError(f"{folder} already holds {taken[0]} from elsewhere; use another --out.")
+def _refuse_other_run(folder: Path, record: dict) -> None:
+    if earlier := earlier_run(folder):
+        for name, value in record.items():
+            if earlier.get(name) != value:
+                raise different_run(folder, describe_difference(name, earlier.get(name), value))

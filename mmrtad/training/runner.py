@@ -1,9 +1,6 @@
 """Starting MMEngine's Runner on the chosen device and ranks."""
 
-import io
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from functools import cache
 from uuid import uuid4
 
 import torch
@@ -13,10 +10,15 @@ from mmengine.dist import is_distributed
 from mmengine.runner import Runner
 
 from mmrtad.compat.devices import select_device, start_ranks
+from mmrtad.compat.runner import LogToFileOnly, detach_loader_configs
+from mmrtad.datasets.label_dataset import LabelSource
+from mmrtad.labels.record import LabelSet
+from mmrtad.training.configs import label_datasets
 from mmrtad.utils.ranks import current_rank
 
 
 def start(device_name: str, launcher: str = "none") -> torch.device:
+    """Select the device for the Runners to come, join any other ranks, and return the device."""
     device = select_device(device_name)
     if launcher == "none" and current_rank().world_size > 1:
         launcher = "pytorch"
@@ -24,29 +26,27 @@ def start(device_name: str, launcher: str = "none") -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if device.type == "cuda" else device
 
 
-def build_runner(cfg: Config, name: str | None = None) -> Runner:
-    """Name a Runner that is one of several in a process, or it may share another's log."""
-    if name is not None:
-        cfg.experiment_name = f"{name}_{uuid4().hex[:8]}"
+def build_runner(cfg: Config, labels: LabelSet | None = None, quiet: bool = False) -> Runner:
+    """A Runner whose data sets read their labels once between them.
+
+    Args:
+        labels: Those that the config names, if they have been read already.
+        quiet: The log goes to its file alone, and is shared with no other Runner.
+    """
+    runner_type = cfg.get("runner_type", Runner)
+    if isinstance(runner_type, str):
+        runner_type = RUNNERS.get(runner_type)
+    if quiet:
+        runner_type = type(runner_type.__name__, (LogToFileOnly, runner_type), {})
+        cfg.experiment_name = f"{cfg.get('experiment_name') or 'run'}_{uuid4().hex[:8]}"
     cfg.launcher = "pytorch" if is_distributed() else "none"  # the ranks have already met
     if is_distributed():
         cfg.setdefault("model_wrapper_cfg", {"type": "DeferredDataParallel"})
         cfg.model_wrapper_cfg.setdefault(
             "find_unused_parameters", cfg.get("find_unused_parameters", False)
         )
-    return RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
-
-
-class _Discard(io.TextIOBase):
-    """Unlike an open null device, it needs no closing: MMEngine's loggers keep it for good."""
-
-    def write(self, text: str) -> int:
-        return len(text)
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Keep the stack's talk off the screen. The Runner's log file still has it."""
-    with redirect_stdout(_Discard()), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"(mm(engine|cv|det)|torch)\b")
-        yield
+    runner = runner_type.from_cfg(cfg)
+    read = cache(LabelSource.read) if labels is None else lambda source: labels
+    for dataset in label_datasets(*detach_loader_configs(runner)):
+        dataset["read"] = read
+    return runner

@@ -7,7 +7,6 @@ from mmrtad.engine.checkpoints import DETECTIONS_FILE
 from mmrtad.engine.progress import HISTORY_FILE
 from mmrtad.evaluation.evaluation import Evaluation
 from mmrtad.labels.loading import load_json
-from mmrtad.labels.record import LabelSet
 from mmrtad.labels.summary import summarise
 from mmrtad.models.detector import PrunableDetector
 from mmrtad.models.layers.widths import conv_widths
@@ -16,7 +15,6 @@ from mmrtad.pruning.hook import trace_detector
 from mmrtad.reports.page import TrainingRecord, write_report
 from mmrtad.structures.detections import Detections
 from mmrtad.training.plan import Plan
-from mmrtad.training.runner import quietly
 from mmrtad.utils.files import write_atomically, write_json
 
 
@@ -64,19 +62,19 @@ def _start(plan: Plan) -> str:
     """What the first phase began from, since that weighs more in a comparison than most else."""
     if plan.options.init:
         return "model file"
-    if "pretrain" in plan.configs:
+    if "pretrain" in plan.phases:
         return "DINOv2"
-    stated = plan.configs["train"].model.backbone.get("init_cfg")
+    stated = plan.phases["train"].model.backbone.get("init_cfg")
     return "pretrained" if isinstance(stated, dict) and "checkpoint" in stated else "scratch"
 
 
-def finish(plan: Plan, labels: LabelSet) -> None:
-    out, size = plan.options.out, plan.options.size
+def write_summary(plan: Plan) -> None:
+    """Write `model.pth`, `metrics.json` and `report.html` from the finished phases."""
+    out, size, labels = plan.options.out, plan.options.size, plan.labels
     assert size is not None
-    histories = {name: load_json(out / name / HISTORY_FILE) for name in plan.configs}
+    histories = {name: load_json(out / name / HISTORY_FILE) for name in plan.phases}
     pretraining = histories.pop("pretrain", None)
-    with quietly():
-        detectors = {name: _load_own_model(out / name / "model.pth") for name in histories}
+    detectors = {name: _load_own_model(out / name / "model.pth") for name in histories}
     phases = [_phase_figures(name, histories[name], detectors[name], size) for name in histories]
     metrics: dict = {
         "size": size,

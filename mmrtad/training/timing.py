@@ -1,5 +1,6 @@
 """Timing networks against each other, and how far to prune for a speed-up."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -26,7 +27,7 @@ _ANY_PREPROCESSING = {"channel_order": "RGB", "mean": 1.0, "std": 1.0}
 
 
 def time_in_turn(calls: Sequence[Callable[[], object]], rounds: int = _ROUNDS) -> list[float]:
-    """Median seconds. Taking turns spreads the machine's changing load over all alike."""
+    """Each call's median seconds. Taking turns spreads the machine's load over all alike."""
     seconds: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds):
         for call, own in zip(calls, seconds, strict=True):
@@ -38,7 +39,7 @@ def time_in_turn(calls: Sequence[Callable[[], object]], rounds: int = _ROUNDS) -
 
 
 def measured_speedup(before: Any, after: Any, size: int) -> float:
-    """Of two detectors, exported, on a square image in OpenVINO."""
+    """How many times as fast `after` is as `before`, exported, on a square image in OpenVINO."""
     calls = []
     for detector in (before, after):
         graph = to_onnx(FoldedNetwork(detector, _ANY_PREPROCESSING), ModelMetadata((), size, 0, 0))
@@ -48,7 +49,7 @@ def measured_speedup(before: Any, after: Any, size: int) -> float:
 
 
 def fraction_for_speedup(detector: Any, size: int, speedup: float) -> float:
-    """The fraction of the convs' time to keep.
+    """The fraction of the convs' time to keep, for the network to be `speedup` times as fast.
 
     Not all of a network's time is in its convs, so a copy at half width is timed too.
     """
@@ -56,7 +57,7 @@ def fraction_for_speedup(detector: Any, size: int, speedup: float) -> float:
     graph = trace_detector(halved, size)
     cost = latency_cost(graph, time_layers(graph))
     masks = {
-        group: torch.arange(group.width) < -(-group.width // (2 * ALIGNMENT)) * ALIGNMENT
+        group: torch.arange(group.width) < math.ceil(group.width / 2 / ALIGNMENT) * ALIGNMENT
         for group in graph.groups
     }
     fraction_saved, floor = 1 - cost(live_widths(masks)) / cost(), smallest_fraction(graph, cost)

@@ -17,12 +17,13 @@ from mmrtad.training.tool_options import TestOptions, ToolOptions, TrainOptions
 def _configure(args: ToolOptions) -> Config:
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
     device = start("cpu" if args.gpus == 0 else args.device, args.launcher)
-    cfg = load_config(args.config)
+    overrides = {}
     for option in args.cfg_options:
         key, equals, value = option.partition("=")
         if not equals:
             raise InputError(f"--cfg-options takes KEY=VALUE, not {option!r}.")
-        cfg.merge_from_dict({key: DictAction._parse_iterable(value)})
+        overrides[key] = DictAction._parse_iterable(value)
+    cfg = load_config(args.config, overrides)
     if args.data:
         set_data(cfg, args.data, args)
     cfg.work_dir = args.work_dir or cfg.get("work_dir") or f"work_dirs/{Path(cfg.filename).stem}"
@@ -47,6 +48,7 @@ def _require(checkpoint: str) -> None:
 
 
 def train(args: TrainOptions) -> None:
+    """Train from a config."""
     cfg = _configure(args)
     if args.auto_scale_lr:
         cfg.merge_from_dict({"auto_scale_lr.enable": True})
@@ -62,6 +64,7 @@ def train(args: TrainOptions) -> None:
 
 
 def test(args: TestOptions) -> dict:
+    """Score a checkpoint from a config, and return the metrics."""
     cfg = _configure(args)
     _require(args.checkpoint)
     cfg.resume, cfg.load_from = False, args.checkpoint

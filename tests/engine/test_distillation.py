@@ -12,8 +12,8 @@ from mmrtad.datasets.unlabelled import unlabelled_images
 from mmrtad.errors import InputError
 from mmrtad.labels.reading import read_labels
 from mmrtad.models.losses.distillation import prediction_loss, unexplained_variance
-from mmrtad.training.checks import check_fit
 from mmrtad.training.configs import load_config
+from mmrtad.training.fit import prepare
 from mmrtad.training.model_zoo import find_config
 from mmrtad.training.options import FitOptions
 
@@ -97,5 +97,5 @@ def test_network_that_needs_its_config_is_fine_tuned_without_a_teacher(drawn, tm
     neck = 'dict(neck=dict(act_cfg=dict(type="Tanh")))'
     config.write_text(f"_base_ = {str(find_config(TINY))!r}\nmodel = {neck}")
     options = FitOptions(data=drawn, out=tmp_path / "out", model=str(config), size=64)
-    plan = check_fit(options, read_labels(drawn), torch.device("cpu"))
-    assert not plan.configs["finetune"].get("custom_hooks")
+    plan = prepare(options, read_labels(drawn), torch.device("cpu")).plan
+    assert not plan.phases["finetune"].get("custom_hooks")

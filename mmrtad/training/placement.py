@@ -1,0 +1,64 @@
+"""Makes a planned phase runnable here: adds the paths, and fits its loaders to this machine.
+
+All that is set here may change between attempts at one run.
+"""
+
+import math
+import os
+from copy import deepcopy
+
+from mmengine import Config
+
+from mmrtad.compat.runner import LOADERS
+from mmrtad.training.configs import set_data
+from mmrtad.training.plan import Plan, total_batch
+
+_MAX_WORKERS = 8
+
+
+def runnable_config(plan: Plan, phase: str) -> Config:
+    """A phase's full config, as the Runner takes and saves it."""
+    cfg = Config(deepcopy(plan.phases[phase].to_dict()))
+    object.__setattr__(cfg, "_filename", "config.py")  # the name under which the Runner saves it
+    cfg.experiment_name = phase
+    cfg.default_hooks.progress = {"type": "ProgressBarHook", "title": phase}
+    _set_paths(cfg, plan, phase)
+    _set_loaders(cfg, plan)
+    # Adam's best rate grows about as the square root of the batch.
+    batch = total_batch(plan.options, plan.labels)
+    cfg.optim_wrapper.optimizer.lr *= math.sqrt(batch / cfg.auto_scale_lr.base_batch_size)
+    return cfg
+
+
+def _set_paths(cfg: Config, plan: Plan, phase: str) -> None:
+    options, out, names = plan.options, plan.options.out.absolute(), list(plan.phases)
+    cfg.work_dir = str(out / phase)
+    if phase != names[0]:
+        cfg.load_from = str(out / names[names.index(phase) - 1] / "model.pth")
+    elif options.init is not None:
+        cfg.load_from = str(options.init.absolute())
+    set_data(cfg, options.data, options)
+    if options.weights and "init_cfg" in cfg.model.backbone:
+        cfg.model.backbone.init_cfg.checkpoint = _absolute_if_local(options.weights)
+    if phase == "pretrain" and options.unlabelled is not None:
+        cfg.train_dataloader.dataset.unlabelled = os.path.abspath(options.unlabelled)
+    for hook in cfg.get("custom_hooks") or ():
+        if hook.type == "DinoPretrainingHook" and options.dino_weights:
+            hook.weights = _absolute_if_local(options.dino_weights)
+        elif hook.type == "DistillationHook" and (options.teacher or hook.teacher is None):
+            hook.teacher = os.path.abspath(options.teacher or out / "train" / "model.pth")
+
+
+def _absolute_if_local(source: str) -> str:
+    return os.path.abspath(source) if os.path.exists(source) else source
+
+
+def _set_loaders(cfg: Config, plan: Plan) -> None:
+    for loader in filter(None, map(cfg.get, LOADERS)):
+        loader.batch_size = plan.options.batch
+        if plan.device.type == "cuda":
+            loader.pin_memory = True
+            if loader.get("num_workers"):
+                loader.num_workers = min(_MAX_WORKERS, os.cpu_count() or 1)
+        else:  # the network needs every core, so worker processes would only cost memory
+            loader.update(num_workers=0, persistent_workers=False)

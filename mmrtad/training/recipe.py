@@ -1,0 +1,79 @@
+"""The config that a `fit` starts from: a whole training recipe, with a full `fit_cfg`."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+
+from mmengine import Config
+
+from mmrtad.engine.checkpoints import input_size
+from mmrtad.errors import InputError
+from mmrtad.models.model_file import load_detector
+from mmrtad.structures.sizes import DEFAULT_SIZE, STRIDE
+from mmrtad.training.configs import load_config, set_size
+from mmrtad.training.model_zoo import CONFIGS, DEFAULT_MODEL
+from mmrtad.training.options import FitOptions
+
+_RECIPE_BY_BACKBONE = {
+    "TimmBackbone": "rtad-fast",
+    "ScalableDarknet": "yolov3",
+    "ResNet": "tood-r101",
+}
+_NORMALISATION_KEYS = ("mean", "std", "bgr_to_rgb")
+# The keys of `fit_cfg` that may also stand at the top of a config, as in those that 0.2.0 saved.
+_TOP_LEVEL_KEYS = {
+    "keep": "retention",
+    "pruning": "pruning",
+    "distillation": "distillation",
+    "kmeans_anchors": "kmeans_anchors",
+    "bytes_per_pixel": "bytes_per_pixel",
+}
+
+
+def load_recipe(options: FitOptions) -> Config:
+    """The recipe for `--model`, or else for the network of `--init`, at the run's input size."""
+    if options.model is None and options.init is not None:
+        _, content = load_detector(options.init)
+        cfg = _around(content["architecture"])
+        size = content["preprocessing"]["size"]
+    else:
+        cfg = load_config(options.model or DEFAULT_MODEL)
+        if "bbox_head" not in cfg.get("model", {}):
+            raise InputError(f"{cfg.filename} does not describe a single-stage detector.")
+        if (cfg.get("train_cfg") or {}).get("type") != "RTADTrainLoop":
+            cfg = _around(cfg.model)
+        size = input_size(cfg)
+    set_size(cfg, options.size or size or DEFAULT_SIZE)
+    cfg.model.bbox_head.num_classes = None  # the training loop takes it from the data
+    complete_fit_cfg(cfg)
+    return cfg
+
+
+def _around(model: Mapping) -> Config:
+    """Our recipe around any single-stage network."""
+    cfg = load_config(_RECIPE_BY_BACKBONE.get(model.get("backbone", {}).get("type"), "rtad"))
+    stated = model.get("data_preprocessor") or {}
+    preprocessor = {key: stated[key] for key in _NORMALISATION_KEYS if key in stated}
+    if stated.get("type") == "BatchAugmenter":
+        preprocessor = stated
+    cfg.model = {
+        **model,
+        "type": "PrunableDetector",
+        "data_preprocessor": {**preprocessor, "type": "BatchAugmenter", "pad_size_divisor": STRIDE},
+    }
+    cfg.fit_cfg.update(keep=1.0, kmeans_anchors=False)
+    return cfg
+
+
+def complete_fit_cfg(cfg: Config) -> None:
+    """Give `cfg.fit_cfg` all its keys: the defaults, then its own, then those at the top level."""
+    settings = Config.fromfile(CONFIGS / "_base_" / "fit_defaults.py").fit_cfg.to_dict()
+    stated = deepcopy(cfg.get("fit_cfg", {}))
+    if unknown := [key for key in stated if key not in settings]:
+        raise InputError(
+            f"{cfg.filename}: fit_cfg has no key {unknown[0]!r}, only {', '.join(settings)}."
+        )
+    on_top = {key: cfg.pop(name) for key, name in _TOP_LEVEL_KEYS.items() if name in cfg}
+    for key, value in (*stated.items(), *on_top.items()):
+        is_merged = isinstance(value, dict) and isinstance(settings[key], dict)
+        settings[key] = {**settings[key], **value} if is_merged else value
+    cfg.fit_cfg = settings

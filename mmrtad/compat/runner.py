@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy, deepcopy
 from typing import Any
+from unittest.mock import patch
 from uuid import uuid4
 
 import cv2
 import mmengine.device.utils
+import mmengine.runner.checkpoint
 import numpy as np
 import torch
-from mmengine import DefaultScope, MessageHub, MMLogger
+from mmengine import DefaultScope, MessageHub, MMLogger, print_log
 from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from mmengine.visualization import Visualizer
@@ -61,6 +63,7 @@ def isolated() -> Iterator[None]:
             undo.callback(setattr, manager, "_instance_dict", copy(manager._instance_dict))
         undo.callback(_close_loggers, set(MMLogger._instance_dict))
         MMLogger.get_instance(uuid4().hex).handlers.clear()  # the newest is the one in use
+        undo.enter_context(patch.object(mmengine.runner.checkpoint, "print_log", _log))
         undo.callback(setattr, mmengine.device.utils, "DEVICE", mmengine.device.utils.DEVICE)
         undo.callback(cv2.setNumThreads, cv2.getNumThreads())
         start_method = multiprocessing.get_start_method(allow_none=True)
@@ -72,6 +75,11 @@ def isolated() -> Iterator[None]:
         gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
         undo.enter_context(torch.random.fork_rng(gpus))
         yield
+
+
+def _log(message: str, logger: Any = None, level: int = logging.INFO) -> None:
+    """MMEngine's checkpoint loader is given no logger by the Runner, and would print."""
+    print_log(message, logger or "current", level)
 
 
 def _close_loggers(keep: set[str]) -> None:

@@ -1,0 +1,83 @@
+"""Options and configs, to the phases' configs. Nothing here trains."""
+
+import pytest
+import torch
+from helpers import PAPER, TINY, derived_config
+
+from mmrtad.engine.checkpoints import input_size
+from mmrtad.errors import InputError
+from mmrtad.labels.reading import read_labels
+from mmrtad.training.configs import load_config, set_size
+from mmrtad.training.options import FitOptions
+from mmrtad.training.placement import runnable_config
+from mmrtad.training.plan import default_epochs, plan_phases
+from mmrtad.training.recipe import load_recipe
+
+
+@pytest.fixture
+def planned(drawn, tmp_path):
+    """Gives each phase's config, for a child of `base` with these changes."""
+
+    def planned(base=TINY, changes=None, **options):
+        model = derived_config(tmp_path, base, **changes or {})
+        options = FitOptions(data=drawn, out=tmp_path / "out", model=model, **options)
+        plan = plan_phases(load_recipe(options), options, read_labels(drawn), torch.device("cpu"))
+        return {phase: runnable_config(plan, phase) for phase in plan.phases}
+
+    return planned
+
+
+def test_default_phases(planned, tmp_path):
+    train, prune, finetune = planned("rtad-fast", size=64, batch=6).values()
+    assert [default_epochs(n) for n in (32, 1000, 4000, 10**6)] == [300, 200, 100, 20]
+    # 15 cuts of 2%, each after 4 steps, at 6 steps an epoch
+    assert [cfg.train_cfg.max_epochs for cfg in (train, prune, finetune)] == [300, 10, 100]
+    assert train.optim_wrapper.optimizer.lr == pytest.approx(0.004 / 2)
+    (hook,) = prune.custom_hooks
+    assert (hook.keep, hook.normalise, hook.size) == (0.7, "macs", 64)
+    assert prune.param_scheduler[0].peak == 0.05 and prune.default_hooks.switch.final_share == 1
+    assert ["ema" in cfg.default_hooks for cfg in (train, prune, finetune)] == [True, False, True]
+    assert finetune.load_from == str(tmp_path / "out/prune/model.pth")
+    assert "init_cfg" in train.model.backbone and "init_cfg" not in finetune.model.backbone
+
+
+def test_papers_pruning_config_has_no_weight_average():
+    hooks = load_config("rtad_prune70_ap10k.py").default_hooks
+    assert load_config(PAPER).default_hooks.keys() - hooks.keys() == {"ema"}
+    assert hooks.switch.final_share == 1 and hooks.switch.final_pipeline
+
+
+@pytest.mark.parametrize("where", [dict, lambda **keys: dict(fit_cfg=keys)], ids=["top", "fit_cfg"])
+def test_a_configs_pruning_and_distillation_take_effect(planned, where):
+    phases = planned("rtad-fast", where(pruning=dict(max_cut=0.1), distillation=dict(features=3)))
+    (pruning,), (teaching,) = (phases[name].custom_hooks for name in ("prune", "finetune"))
+    assert (pruning.max_cut, pruning.interval, teaching.features) == (0.1, 4, 3)
+    assert not planned(changes=where(distillation=None))["finetune"].get("custom_hooks")
+
+
+def test_a_misspelt_setting_is_refused(planned):
+    with pytest.raises(InputError, match="no key 'kepe'"):
+        planned(changes=dict(fit_cfg=dict(kepe=0.5)))
+    with pytest.raises(InputError, match="input_size must be a multiple of 32"):
+        planned(changes=dict(input_size=100))
+
+
+def test_input_size_scales_every_pipeline(planned, tmp_path):
+    cfg = load_config(derived_config(tmp_path, PAPER, input_size=320))
+    steps = {step.type: step for step in cfg.train_dataloader.dataset.pipeline}
+    assert steps["RandomResize"].scale == (640, 640) and steps["Pad"].size == (320, 320)
+    assert cfg.default_hooks.switch.final_pipeline[3].crop_size == (320, 320)
+    assert input_size(cfg) == cfg.test_dataloader.dataset.pipeline[1].size == 320
+    assert load_config(TINY, {"input_size": 96}).train_dataloader.dataset.size == 96
+    for size, expected in ((None, 416), (64, 64)):
+        cfg = planned("yolov3_416_voc.py", size=size)["train"]
+        assert input_size(cfg) == cfg.train_dataloader.dataset.size == expected
+
+
+def test_a_scale_that_is_a_factor_stays():
+    cfg = load_config(PAPER)
+    choices = [[dict(type="Affine", scale=(0.8, 1.2))], [dict(type="Resize", scale=(640, 320))]]
+    cfg.train_dataloader.dataset.pipeline = [dict(type="RandomChoice", transforms=choices)]
+    set_size(cfg, 320)
+    (affine,), (resize,) = cfg.train_dataloader.dataset.pipeline[0].transforms
+    assert (affine.scale, resize.scale) == ((0.8, 1.2), (320, 160))

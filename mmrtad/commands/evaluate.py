@@ -1,17 +1,19 @@
 """`mmrtad eval` and `mmrtad.evaluate`."""
 
 import json
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Annotated
+from dataclasses import KW_ONLY, asdict, dataclass, replace
+from typing import TYPE_CHECKING, Annotated
 
 from mmrtad.commands.process import prepare_for_model
-from mmrtad.inference.backends import is_exported
 from mmrtad.inference.options import RuntimeOptions
 from mmrtad.labels.options import Data, LabelOptions
 from mmrtad.utils.files import check_output, contains
 from mmrtad.utils.formatting import text_table
 from mmrtad.utils.options import PATH, SWITCH, AnyPath, Flag, one_of, takes
 from mmrtad.utils.ranks import current_rank
+
+if TYPE_CHECKING:
+    from mmrtad.evaluation.outcomes import Outcomes
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class EvalResult:
     ap: float
     ap50: float
     per_class: dict[str, float | None]
+    outcomes: "Outcomes"
     figures: dict
 
 
@@ -51,13 +54,12 @@ def _evaluate(options: EvalOptions) -> EvalResult:
 
     if options.report is not None:
         check_output(options.report, (".html", ".htm"), contains(b"<title>mmrtad report: "))
-    if options.backend == "auto" and not is_exported(options.model):
-        options = replace(options, backend="torch")  # the reference that exports are held to
     backend, metadata = load_model(options.model, options)
     labels = read_labels(options.data, options)
     split = options.split or scored_split(labels)
-    evaluation = score(backend, metadata, labels.images(split), labels.classes)
-    summary = summarise(labels)
+    images, notes = labels.images(split), []
+    evaluation = score(backend, metadata, images, labels.classes)
+    summary = replace(summarise(labels), notes=[*labels.notes, *notes])
     if options.report is not None:
         from mmrtad.reports.page import write_report
 
@@ -67,11 +69,14 @@ def _evaluate(options: EvalOptions) -> EvalResult:
     figures |= {"split": split, "size": metadata.size, "backend": backend.name}
     if options.corrupted:
         figures["corrupted"] = {
-            kind: score(backend, metadata, evaluation.images, labels.classes, kind).summary()
+            kind: score(backend, metadata, images, labels.classes, kind).summary()
             for kind in CORRUPTIONS
         }
-    figures |= {"notes": labels.notes, "problems": [vars(each) for each in summary.problems]}
-    return EvalResult(figures["ap"], figures["ap50"], figures["per_class"], figures)
+    figures["notes"] = [*summary.notes, *metadata.caveats]
+    figures["problems"] = [asdict(problem) for problem in summary.problems]
+    return EvalResult(
+        figures["ap"], figures["ap50"], figures["per_class"], evaluation.outcomes, figures
+    )
 
 
 evaluate = takes(EvalOptions)(_evaluate)
@@ -82,20 +87,25 @@ def main(flags: _Flags) -> None:
     if current_rank().number:  # under torchrun, one rank is enough
         return
     prepare_for_model(flags.model)
-    figures = _evaluate(flags).figures
-    print(json.dumps(figures, indent=2) if flags.json else _describe(figures))
+    result = _evaluate(flags)
+    print(json.dumps(result.figures, indent=2) if flags.json else _describe(result))
 
 
-def _describe(figures: dict) -> str:
-    keys = ("ap", "ap50", "ap50_voc", "ap75", "f1")
-    rows = [[key.upper(), f"{figures[key]:.1f}"] for key in keys if key in figures]
-    for kind, scores in figures.get("corrupted", {}).items():
-        rows.append([f"AP, {kind}", f"{scores['ap']:.1f}"])
-    rows.append(["AP by class", ""])
-    for name, ap in figures["per_class"].items():
-        rows.append([f"  {name}", "no boxes" if ap is None else f"{ap:.1f}"])
-    lines = [f"{figures['images']} pictures ({figures['split']}) at {figures['size']} px"]
-    lines += [text_table(rows), *figures["notes"]]
+def _describe(result: EvalResult) -> str:
+    from mmrtad.evaluation.outcomes import describe
+
+    figures = result.figures
+    titles = {key: key.upper() for key in ("ap", "ap50", "ap50_voc", "ap75", "f1")}
+    titles["any_animal_recall"] = "Recall of any animal"
+    rows = [[title, figures[key]] for key, title in titles.items() if figures.get(key) is not None]
+    rows += [[f"AP, {kind}", own["ap"]] for kind, own in figures.get("corrupted", {}).items()]
+    rows += [[f"AP of {name}", ap] for name, ap in result.per_class.items()]
+    heading = (
+        f"{figures['images']} pictures ({figures['split']}) at {figures['size']} px; animal from a"
+        f" score of {figures['threshold']:.2f}, empty below {figures['empty_threshold']:.3f}"
+    )
+    table = text_table([[title, "no boxes" if x is None else f"{x:.1f}"] for title, x in rows])
+    notes = figures["notes"]
     if figures["problems"]:
-        lines.append("The labels have problems; `mmrtad check` lists them.")
-    return "\n".join(lines)
+        notes = [*notes, "The labels have problems; `mmrtad check` lists them."]
+    return "\n\n".join([heading, describe(result.outcomes), table, "\n".join(notes)])

@@ -1,8 +1,10 @@
 """Saving a run so that it survives a kill at any moment."""
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import Any
 
 from mmdet.registry import HOOKS
 from mmengine import Config
@@ -11,11 +13,15 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmrtad.compat.runner import unwrap_model
+from mmrtad.datasets.label_dataset import LabelDataset
 from mmrtad.engine.classes import label_metrics
 from mmrtad.engine.progress import HISTORY_FILE
+from mmrtad.engine.schedule import inner_datasets
 from mmrtad.errors import TrainingDivergedError
 from mmrtad.evaluation.operating_point import FALLBACK_THRESHOLD
+from mmrtad.labels.record import LabelledImage
 from mmrtad.models.model_file import save_tensors, write_model_file
+from mmrtad.structures.metadata import ModelMetadata, encode_splits, known_splits_of
 from mmrtad.utils.files import write_atomically
 
 DETECTIONS_FILE = "detections.npz"
@@ -26,6 +32,12 @@ def input_size(cfg: Config) -> int | None:
     """The longer side at which a config's model looks at images, if it uses our letterbox."""
     pipeline = (cfg.get("val_dataloader") or {}).get("dataset", {}).get("pipeline", ())
     return next((step["size"] for step in pipeline if step["type"] == "LetterboxResize"), None)
+
+
+def _labelled_images(dataset: Any) -> Iterator[LabelledImage]:
+    for inner in inner_datasets(dataset):
+        if isinstance(inner, LabelDataset):
+            yield from map(inner.record, range(len(inner)))
 
 
 @HOOKS.register_module()
@@ -42,12 +54,19 @@ class AtomicCheckpointHook(Hook):
 
     def __init__(self, max_time_share: float = 0.05) -> None:
         self.max_time_share = max_time_share
-        self.scores = {"best_ap": -1.0, "threshold": FALLBACK_THRESHOLD}
+        self.scores: dict = {"best_ap": -1.0, "threshold": FALLBACK_THRESHOLD}
         self._due = 0.0
+        self._known_splits: dict[bytes, str] = {}  # of a starting model, and then of this run too
+        self._trained_on_empty = False
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         if runner._resume:
             self.scores |= checkpoint.get("scores", {})
+        self._known_splits = known_splits_of(checkpoint)
+        self._trained_on_empty = bool(checkpoint.get("trained_on_empty"))
+        if "architecture" in checkpoint:
+            for metric in label_metrics(runner._test_loop):
+                metric.metadata = ModelMetadata.from_model_file(checkpoint, Path(runner._load_from))
 
     def before_train(self, runner: Runner) -> None:
         self._folder, self._first_epoch = Path(runner.work_dir), runner.epoch
@@ -55,6 +74,20 @@ class AtomicCheckpointHook(Hook):
             self._set_earlier_run_aside(runner)
         for metric in label_metrics(runner.val_loop):
             metric.save_to = self._folder / DETECTIONS_FILE
+        self._note_images(runner)
+
+    def _note_images(self, runner: Runner) -> None:
+        trained = list(_labelled_images(runner.train_dataloader.dataset))
+        validated = _labelled_images(runner.val_dataloader.dataset) if runner.val_loop else ()
+        known = dict.fromkeys((image.fingerprint for image in validated), "val")
+        known |= self._known_splits
+        known |= dict.fromkeys((image.fingerprint for image in trained), "train")
+        known.pop(b"", None)  # unlabelled images have none
+        empty = (not len(image.labels) and image.fingerprint for image in trained)
+        self._experience = {
+            "known_splits": encode_splits(known),
+            "trained_on_empty": self._trained_on_empty or any(empty),
+        }
 
     def _set_earlier_run_aside(self, runner: Runner) -> None:
         """A forgotten `--resume` must not cost the run that was meant to go on."""
@@ -74,7 +107,11 @@ class AtomicCheckpointHook(Hook):
     def after_val_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
         if not (metrics and "ap" in metrics and hasattr(self, "_folder")):
             return
-        self.scores["threshold"] = metrics["threshold"]
+        for metric in label_metrics(runner.val_loop):
+            if metric.latest is not None:
+                self.scores["threshold"] = metric.latest.threshold
+                self.scores["empty_threshold"] = metric.latest.empty_threshold
+                self.scores["validation_animals"] = len(metric.latest.animal_scores)
         if metrics["ap"] > self.scores["best_ap"] and is_main_process():
             self.scores["best_ap"] = metrics["ap"]
             checkpoint = self._checkpoint(runner)
@@ -104,6 +141,7 @@ class AtomicCheckpointHook(Hook):
             "message_hub": {"log_scalars": {}, "runtime_info": {}, "resumed_keys": {}},
             "optimizer": runner.optim_wrapper.state_dict(),
             "scores": self.scores,
+            **self._experience,
         }
         if runner.param_schedulers:
             checkpoint["param_schedulers"] = [s.state_dict() for s in runner.param_schedulers]
@@ -122,5 +160,6 @@ class AtomicCheckpointHook(Hook):
             checkpoint["state_dict"],
             checkpoint["meta"]["dataset_meta"]["classes"],
             input_size(runner.cfg),
-            self.scores["threshold"],
+            **{key: value for key, value in self.scores.items() if key != "best_ap"},
+            **self._experience,
         )

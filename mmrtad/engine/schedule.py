@@ -94,15 +94,15 @@ class StageSwitchHook(Hook):
             self._has_switched = True
             runner.logger.info("Second stage: large-scale jitter, without Mosaic or MixUp")
             if self.final_pipeline is not None:
-                for dataset in _pipeline_owners(runner.train_dataloader.dataset):
+                for dataset in inner_datasets(runner.train_dataloader.dataset):
                     dataset.pipeline = self.final_pipeline
                 runner.train_dataloader._iterator = None  # persistent workers hold the old one
 
 
-def _pipeline_owners(dataset: Any) -> Iterator[Any]:
+def inner_datasets(dataset: Any) -> Iterator[Any]:
     """The data sets inside wrappers such as RepeatDataset and ConcatDataset."""
-    if "pipeline" in vars(dataset):
+    if "pipeline" in vars(dataset) or not vars(dataset).keys() & {"dataset", "datasets"}:
         yield dataset
     else:
         for inner in getattr(dataset, "datasets", None) or [dataset.dataset]:
-            yield from _pipeline_owners(inner)
+            yield from inner_datasets(inner)

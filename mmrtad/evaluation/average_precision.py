@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mmrtad.evaluation.matching import UNMATCHED, Detections, GroundTruth, match
+from mmrtad.evaluation.matching import UNMATCHED, GroundTruth, match
 from mmrtad.structures.boxes import box_areas
+from mmrtad.structures.detections import Detections
 
 IOUS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mmrtad.evaluation.matching import UNMATCHED, Detections, GroundTruth, match
+from mmrtad.evaluation.matching import UNMATCHED, GroundTruth, match
+from mmrtad.structures.detections import Detections
 
 FALLBACK_THRESHOLD = 0.3
 _HALF = np.array([0.5])
@@ -19,17 +20,17 @@ def _match_at_half(
     return detections[counted], boxes[counted]
 
 
-def best_threshold(detections: Detections, ground_truth: GroundTruth) -> tuple[float, float]:
-    """The score from which keeping detections gives the best F1, and that F1 from 0 to 100."""
+def best_threshold(detections: Detections, ground_truth: GroundTruth) -> float:
+    """The score from which keeping detections gives the best F1."""
     detections, boxes = _match_at_half(detections, ground_truth, by_class=True)
     if (boxes == UNMATCHED).all():
-        return FALLBACK_THRESHOLD, 0.0
+        return FALLBACK_THRESHOLD
     order = np.argsort(-detections.scores, kind="stable")
     scores, hits = detections.scores[order], (boxes[order] != UNMATCHED).cumsum()
     f1 = 2 * hits / (np.arange(1, len(hits) + 1) + (~ground_truth.crowd).sum())
     below = np.append(scores[1:], 0)
     best = (f1 * (below < scores)).argmax()  # no threshold falls between equal scores
-    return float(scores[best] + below[best]) / 2, 100 * float(f1[best])
+    return float(scores[best] + below[best]) / 2
 
 
 @dataclass
@@ -39,16 +40,15 @@ class Mistakes:
     confusion: np.ndarray  # (C + 1, C + 1) labelled by predicted; the last is "nothing"
     missed: np.ndarray  # indices of labelled boxes that no detection of any class found
     false_alarms: Detections  # detections on no labelled box
-    rates: dict[str, tuple[int, int]]  # images concerned, out of how many
+    images_with_a_miss: int
+    f1: float  # from 0 to 100
 
 
-def find_mistakes(
-    detections: Detections, ground_truth: GroundTruth, num_classes: int, threshold: float
-) -> Mistakes:
-    """Match detections from `threshold` to boxes of any class, and count what goes wrong."""
-    detections, boxes = _match_at_half(
-        detections[detections.scores >= threshold], ground_truth, by_class=False
-    )
+def find_mistakes(detections: Detections, ground_truth: GroundTruth, num_classes: int) -> Mistakes:
+    """Match detections to boxes of any class, and count what goes wrong."""
+    hits = _match_at_half(detections, ground_truth, by_class=True)[1] != UNMATCHED
+    f1 = 200 * hits.sum() / max(1, len(hits) + (~ground_truth.crowd).sum())
+    detections, boxes = _match_at_half(detections, ground_truth, by_class=False)
     missed = np.setdiff1d(np.flatnonzero(~ground_truth.crowd), boxes)
     # A second detection of an animal that is there raises no false alarm.
     spare = detections[boxes == UNMATCHED]
@@ -59,13 +59,6 @@ def find_mistakes(
     confusion = np.zeros((num_classes + 1, num_classes + 1), int)
     np.add.at(confusion, (np.append(ground_truth.labels, num_classes)[boxes], detections.labels), 1)
     np.add.at(confusion[:, -1], ground_truth.labels[missed], 1)
-    occupied = set(ground_truth.images[~ground_truth.crowd].tolist())
-    empty = set(range(ground_truth.image_count)) - set(ground_truth.images.tolist())
-    flagged = set(detections.images.tolist())
-    rates = {
-        "animal_pictures_with_a_miss": (len(set(ground_truth.images[missed])), len(occupied)),
-        "animal_pictures_called_empty": (len(occupied - flagged), len(occupied)),
-        "pictures_with_a_false_alarm": (len(set(false_alarms.images)), ground_truth.image_count),
-        "empty_pictures_called_animal": (len(empty & flagged), len(empty)),
-    }
-    return Mistakes(confusion, missed, false_alarms, rates)
+    return Mistakes(
+        confusion, missed, false_alarms, len(set(ground_truth.images[missed])), float(f1)
+    )

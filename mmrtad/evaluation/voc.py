@@ -5,7 +5,8 @@ from copy import copy
 import numpy as np
 
 from mmrtad.evaluation.average_precision import envelope
-from mmrtad.evaluation.matching import UNMATCHED, Detections, GroundTruth, match
+from mmrtad.evaluation.matching import UNMATCHED, GroundTruth, match
+from mmrtad.structures.detections import Detections
 
 _RECALLS = np.arange(11) / 10
 

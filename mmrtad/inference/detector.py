@@ -14,7 +14,7 @@ from mmrtad.errors import InputError, as_input_errors
 from mmrtad.inference.loading import load_model
 from mmrtad.inference.options import RuntimeOptions
 from mmrtad.inference.predictor import Predictor
-from mmrtad.structures.categories import best_of_each_object
+from mmrtad.structures.categories import one_for_each_object
 from mmrtad.structures.detections import Detections
 from mmrtad.structures.letterbox import Letterbox
 from mmrtad.utils.images import read_image
@@ -106,8 +106,8 @@ class Detector:
                 given = f"{image.dtype} of shape {image.shape}"
             raise InputError(f"A picture is a path or an (H, W, 3) uint8 RGB array, not {given}.")
         detections = self._predictor(pixels, letterbox, alone)
-        rows = np.unique(best_of_each_object(detections, self._predictor.metadata))
-        return replace(detections[rows], load_image=load_image)
+        detections = one_for_each_object(detections, self.classes, self._predictor.metadata.nms_iou)
+        return replace(detections, load_image=load_image)
 
 
 def _is_rgb(array: np.ndarray) -> bool:

@@ -5,7 +5,8 @@ from itertools import chain
 
 import numpy as np
 
-from mmrtad.evaluation.evaluation import Evaluation, evaluate_by_name, refuse_other_classes
+from mmrtad.evaluation.evaluation import Evaluation, evaluate_by_name
+from mmrtad.evaluation.outcomes import MIN_SCORE
 from mmrtad.inference.backends.base import Backend
 from mmrtad.inference.predictor import Predictor
 from mmrtad.labels.record import LabelledImage, LabelSet
@@ -14,7 +15,6 @@ from mmrtad.structures.detections import Detections
 from mmrtad.structures.letterbox import Letterbox
 from mmrtad.structures.metadata import ModelMetadata
 
-_SCORE_FLOOR = 0.001  # as in training's validation
 # Small images go through PyTorch in groups, or its time for each call outweighs their own.
 _GROUP_PIXELS, _MAX_GROUP = 2 * 640 * 640, 16
 
@@ -32,8 +32,7 @@ def score(
     corruption: str | None = None,
 ) -> Evaluation:
     """Run a model on labelled images, under a corruption if one is named, and evaluate it."""
-    refuse_other_classes(metadata.classes, classes)
-    predictor = Predictor(backend, metadata, _SCORE_FLOOR)
+    predictor = Predictor(backend, metadata, min(MIN_SCORE, metadata.threshold), metadata.threshold)
 
     def view(image: LabelledImage) -> tuple[np.ndarray, Letterbox]:
         pixels, letterbox = predictor.read_or_refuse(image.path)
@@ -48,4 +47,4 @@ def score(
     answers = predictor.map(lambda group: predictor.together([*map(view, group)]), groups)
     own = dict(zip(by_shape, chain.from_iterable(answers), strict=True))
     detections = Detections.join([own[image] for image in images])
-    return evaluate_by_name(images, detections, metadata.classes, classes)
+    return evaluate_by_name(images, detections, metadata.classes, classes, metadata)

@@ -101,8 +101,13 @@ def write_model_file(
     classes: Sequence[str],
     size: int | None,
     threshold: float,
+    **metadata: object,
 ) -> None:
-    """Write a network's config and weights, with what is needed to use it, as plain data."""
+    """Write a network's config and weights, with what is needed to use it, as plain data.
+
+    Args:
+        metadata: Further fields of `ModelMetadata`, in their stored form.
+    """
     plain = _plain(architecture) | {"type": "PrunableDetector"}
     plain["bbox_head"]["num_classes"] = len(classes)
     preprocessor = plain.get("data_preprocessor") or {}
@@ -119,6 +124,7 @@ def write_model_file(
             "std": preprocessor.get("std") or [1.0] * 3,
         },
         "threshold": threshold,
+        **metadata,
         "meta": {"dataset_meta": {"classes": tuple(classes)}},
         "state_dict": {key: t.detach().cpu().contiguous() for key, t in state.items()},
     }

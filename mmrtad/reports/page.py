@@ -17,11 +17,13 @@ from mmrtad.labels.summary import LabelSummary
 from mmrtad.reports import plots
 from mmrtad.reports.contact_sheet import annotated
 from mmrtad.structures.boxes import box_areas
+from mmrtad.structures.categories import may_show_a_person
 from mmrtad.structures.drawing import COLOURS, Mark
 from mmrtad.utils.files import write_atomically
 from mmrtad.utils.images import READ_ERRORS
 
 _EXAMPLES = 9
+_POSSIBLE_PERSON = 0.1  # a score
 _MISTAKE_COLOUR = "#FF2D2D"
 
 
@@ -58,6 +60,8 @@ def write_report(
     template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     page = environment.from_string(template).render(
         scores=evaluation.scores(),
+        outcomes=evaluation.outcomes,
+        caveats=evaluation.metadata.caveats if evaluation.metadata else (),
         box_counts=dict(zip(classes, mistakes.confusion.sum(axis=1).tolist(), strict=False)),
         data=data,
         data_name=os.path.basename(data.source),
@@ -86,7 +90,9 @@ def _worst_misses(evaluation: Evaluation) -> list[dict]:
         name = evaluation.classes[ground_truth.labels[missed[row]]]
         return Mark(ground_truth.boxes[missed[row]], f"missed {name}", _MISTAKE_COLOUR)
 
-    return _examples(evaluation, [(owners[row], mark(row)) for row in _worst(fractions, owners)])
+    return _examples(
+        evaluation, [(owners[row], mark(row)) for row in _worst(evaluation, fractions, owners)]
+    )
 
 
 def _worst_false_alarms(evaluation: Evaluation) -> list[dict]:
@@ -97,13 +103,24 @@ def _worst_false_alarms(evaluation: Evaluation) -> list[dict]:
         text = f"{evaluation.classes[detections.labels[row]]} {detections.scores[row]:.2f}"
         return Mark(detections.boxes[row], text, _MISTAKE_COLOUR)
 
-    rows = _worst(detections.scores, detections.images)
+    rows = _worst(evaluation, detections.scores, detections.images)
     return _examples(evaluation, [(detections.images[row], mark(row)) for row in rows])
 
 
-def _worst(badness: np.ndarray, images: np.ndarray) -> list[int]:
-    """The worst rows, each from another image."""
+def _images_with_people(evaluation: Evaluation) -> np.ndarray:
+    """Those in which the labels show a person, or the model may."""
+    is_person = np.array([*map(may_show_a_person, evaluation.classes)], bool)
+    labelled, detections = evaluation.ground_truth, evaluation.detections
+    likely = detections[detections.scores >= min(evaluation.threshold, _POSSIBLE_PERSON)]
+    return np.union1d(
+        labelled.images[is_person[labelled.labels]], likely.images[is_person[likely.labels]]
+    )
+
+
+def _worst(evaluation: Evaluation, badness: np.ndarray, images: np.ndarray) -> list[int]:
+    """The worst rows, each from another image, and none from an image with a person."""
     order = np.argsort(-badness, kind="stable")
+    order = order[~np.isin(images[order], _images_with_people(evaluation))]
     _, firsts = np.unique(images[order], return_index=True)
     return order[np.sort(firsts)[:_EXAMPLES]].tolist()
 

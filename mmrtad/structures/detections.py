@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,7 @@ class Detections:
         labels: (K,) indices into `names`.
         images: (K,) ascending indices into the list of images; all 0 for one image.
         names: The model's classes.
+        without_context: The images that had no neighbours, for a model that takes them.
         load_image: Gives the image that `plot` draws on.
     """
 
@@ -36,6 +37,7 @@ class Detections:
     labels: np.ndarray
     images: np.ndarray = field(repr=False)
     names: Sequence[str] = ()
+    without_context: Sequence[int] = field(default=(), repr=False)
     load_image: Callable[[], Image.Image] | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
@@ -43,7 +45,7 @@ class Detections:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
         columns = self.boxes[rows], self.scores[rows], self.labels[rows], self.images[rows]
-        return Detections(*columns, self.names, self.load_image)
+        return Detections(*columns, self.names, self.without_context, self.load_image)
 
     @classmethod
     def of_image(cls, boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> "Detections":
@@ -58,6 +60,7 @@ class Detections:
             np.concatenate([own.scores for own in each_image]),
             np.concatenate([own.labels for own in each_image]),
             np.repeat(np.arange(len(each_image)), [len(own) for own in each_image]),
+            without_context=[i for i, own in enumerate(each_image) if own.without_context],
         )
         return joined[np.lexsort((-joined.scores, joined.images))]
 
@@ -72,16 +75,18 @@ class Detections:
 
     def save(self, path: Path) -> None:
         """Write the arrays to an .npz file."""
+        columns = {"boxes": self.boxes, "scores": self.scores, "labels": self.labels}
+        columns |= {"pictures": self.images, "without_context": np.array(self.without_context, int)}
         with atomic_file(path) as file:
-            np.savez(
-                file, pictures=self.images, boxes=self.boxes, scores=self.scores, labels=self.labels
-            )
+            np.savez(file, **columns)  # type: ignore[arg-type]
 
     @classmethod
     def load(cls, path: Path) -> "Detections":
         """Read what `save` wrote."""
         with np.load(path) as saved:
-            return cls(saved["boxes"], saved["scores"], saved["labels"], saved["pictures"])
+            columns = (saved[key] for key in ("boxes", "scores", "labels", "pictures"))
+            without_context = [*map(int, saved.get("without_context", ()))]
+            return replace(cls(*columns), without_context=without_context)
 
 
 @dataclass(frozen=True)

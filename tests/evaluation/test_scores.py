@@ -9,10 +9,11 @@ from mmdet.evaluation import eval_map
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from mmrtad.evaluation.evaluation import Evaluation
+from mmrtad.evaluation.evaluation import Evaluation, evaluate_by_name
 from mmrtad.labels.record import LabelledImage
 from mmrtad.structures.boxes import box_areas
 from mmrtad.structures.detections import Detections
+from mmrtad.structures.metadata import ModelMetadata
 
 COCO_ORDER = ("ap", "ap50", "ap75", "ap_s", "ap_m", "ap_l", "ar1", "ar10", "ar100")
 
@@ -117,22 +118,52 @@ def test_threshold_confusion_and_rates_by_hand():
     )
     evaluation = Evaluation(images, found, "ab")
     assert evaluation.threshold == pytest.approx(0.4)  # between 0.6 and 0.2
-    assert evaluation.f1 == pytest.approx(100 * 2 * 2 / (4 + 4))
+    assert evaluation.mistakes.f1 == pytest.approx(100 * 2 * 2 / (4 + 4))
     assert evaluation.mistakes.confusion.tolist() == [[1, 0, 1], [1, 1, 0], [0, 1, 0]]
-    assert evaluation.mistakes.rates == {
+    assert {name: tuple(rate.values()) for name, rate in evaluation.scores()["rates"].items()} == {
         "animal_pictures_with_a_miss": (1, 3),
-        "animal_pictures_called_empty": (1, 3),
+        "animal_pictures_called_empty": (0, 3),  # three are too few to risk calling one empty
         "pictures_with_a_false_alarm": (1, 4),
         "empty_pictures_called_animal": (1, 1),
     }
 
 
+def test_no_threshold_falls_between_equal_scores():
+    box, away = [0, 0, 50, 50], [100, 0, 150, 50]
+    found = detections([[*box, 0.5, 0], [*away, 0.5, 0]], [[*box, 0.25, 0]])
+    assert Evaluation([image([box], [0])] * 2, found, "a").threshold == 0.125
+
+
+def test_a_models_own_threshold_is_not_tuned_on_the_scored_images():
+    box = [0, 0, 50, 50]
+    found, metadata = detections([[*box, 0.4, 0]]), ModelMetadata(("a",), 64, 0.5, 0.65)
+    scores = Evaluation([image([box], [0])], found, "a", metadata).scores()
+    assert [scores[key] for key in ("ap", "threshold", "f1", "detections")] == [100, 0.5, 0, 0]
+
+
+def test_other_species_give_a_recall_and_to_an_animal_model_an_ap():
+    box = [0, 0, 50, 50]
+    images, found = [image([box], [0]), image([box], [1])], detections([[*box, 0.9, 0]], [])
+    metadata = ModelMetadata(("deer",), 64, 0.5, 0.65)
+    scores = evaluate_by_name(images, found, ["deer"], ["gnu", "zebra"], metadata).scores()
+    assert (scores["ap"], scores["any_animal_recall"]) == (0, 50)
+    generic = evaluate_by_name(images, found, ["Animal"], ["gnu", "zebra"], metadata).scores()
+    assert generic["per_class"] == {"animal": pytest.approx(100 * 51 / 101)}
+
+
+def test_empty_frames_alone_give_false_alarms():
+    found, metadata = detections([[0, 0, 9, 9, 0.9, 0]], []), ModelMetadata(("a",), 64, 0.5, 0.65)
+    scores = evaluate_by_name([image([], [])] * 2, found, ["a"], [], metadata).scores()
+    assert scores["outcomes"]["total"]["empty_images"] == {"animal": 1, "unsure": 0, "empty": 1}
+
+
 def test_second_detection_of_an_animal_is_no_false_alarm():
     box = [0, 0, 50, 50]
-    found = detections([[*box, 0.9, 1], [*box, 0.8, 0]])
+    found = detections([[*box, 0.9, 1], [*box, 0.8, 0], [0, 0, 50, 30, 0.8, 0]])
     mistakes = Evaluation([image([box], [0])], found, "ab").mistakes
+    # As in `detect`, the first two are one animal. The third overlaps them too little for that.
     assert mistakes.confusion.tolist() == [[0, 1, 0], [0, 0, 0], [1, 0, 0]]
-    assert mistakes.rates["pictures_with_a_false_alarm"] == (0, 1)
+    assert len(mistakes.false_alarms) == 0
 
 
 @given(st.integers(0, 999))

@@ -23,6 +23,7 @@ def predictor(boxes, scores, confident=0.3):
 
 def test_no_detection_and_one():
     assert len(predictor([[0, 0, 9, 9]], [[0.001, 0, 0]])(None, WHOLE)) == 0
+    assert len(predictor([[700, 0, 800, 9]], [[0.9, 0, 0]])(None, WHOLE)) == 0  # in the padding
     found = predictor([[-5, 8, 32, 999]], [[0, 0.5, 0]])(None, Letterbox((128, 100), 64))
     assert (found.boxes.tolist(), found.labels.tolist()) == ([[0, 16, 64, 100]], [1])
 

@@ -1,0 +1,12 @@
+import numpy as np
+
+from mmrtad.datasets.cached_dataset import Tile
+from mmrtad.datasets.mosaic_layout import Layout, place_boxes
+
+
+def test_a_sliver_is_ignored_and_a_box_out_of_view_is_dropped():
+    boxes = np.array([[0.0, 0, 54, 20], [40, 0, 60, 20], [0, 0, 40, 20]])
+    tile, corners = Tile((100, 100), boxes, np.array([1, 2, 3])), np.full((1, 4, 2), [-50.0, 0])
+    layout = Layout(np.array([[-1, -1, -1, 0]]), corners, None, None, np.ones(1), np.zeros(1, bool))
+    placed, labels, _ = place_boxes(layout, [tile], 64, ignored_label=-1)
+    assert placed.tolist() == [[0, 0, 4, 20], [0, 0, 10, 20]] and labels.tolist() == [-1, 2]

@@ -1,7 +1,6 @@
 """A model file, ready to be run or exported."""
 
 import logging
-import math
 from copy import deepcopy
 from pathlib import Path
 
@@ -10,9 +9,7 @@ from mmrtad.deploy.parity import networks_agree
 from mmrtad.errors import InputError
 from mmrtad.models.model_file import load_detector
 from mmrtad.structures.metadata import ModelMetadata
-from mmrtad.structures.sizes import DEFAULT_SIZE, STRIDE
 
-_DEFAULT_IOU = 0.65
 _log = logging.getLogger(__name__)
 
 
@@ -22,26 +19,11 @@ class SourceModel:
     def __init__(self, path: Path) -> None:
         self._detector, content = load_detector(path)
         preprocessing = content["preprocessing"]
+        self.metadata = ModelMetadata.from_model_file(content, path)
         try:
-            nms = (content["architecture"].get("test_cfg") or {}).get("nms", {})
-            size = preprocessing["size"] or DEFAULT_SIZE
-            fields = {
-                "classes": content["meta"]["dataset_meta"]["classes"],
-                "size": max(2, math.ceil(size / STRIDE)) * STRIDE,
-                "threshold": content["threshold"],
-                "nms_iou": nms.get("iou_threshold", _DEFAULT_IOU),
-            }
             self.trained = PixelNetwork(self._detector, preprocessing)
-        except (
-            KeyError,
-            TypeError,
-            ValueError,
-            AttributeError,
-            RuntimeError,
-            OverflowError,
-        ) as error:
-            raise InputError(f"{path} is damaged: its description is not whole.") from error
-        self.metadata = ModelMetadata.checked(fields, path)
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"{path} is damaged: its preprocessing is not whole.") from error
         self._path, self._preprocessing = path, preprocessing
         self._folds: bool | None = None  # until it has been checked
 

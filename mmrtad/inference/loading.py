@@ -1,5 +1,6 @@
 """Loading any model file on the fastest back end that is installed."""
 
+import logging
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +14,8 @@ from mmrtad.structures.metadata import ModelMetadata
 from mmrtad.utils.ranks import current_rank
 
 _MAX_EXPORT_BYTES = 2**31
+
+logger = logging.getLogger(__name__)
 
 
 def load_model(path: Path, runtime: RuntimeOptions) -> tuple[Backend, ModelMetadata]:
@@ -65,4 +68,5 @@ def _load_model_file(path: Path, runtime: RuntimeOptions) -> tuple[Backend, Mode
         except InputError:
             if wants_cpu:  # else the choice was ours, and PyTorch is the one that is right
                 raise
+            logger.warning(f"The export of {path} differs from PyTorch, so it runs in PyTorch.")
     return TorchBackend(source.folded(), device, runtime.precision == "half"), source.metadata

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -55,7 +56,8 @@ def test_ap_does_not_depend_on_category_order_or_optional_fields(fitted, drawn, 
     (tmp_path / "val.json").write_text((drawn / "val.json").read_text())
     edit_json(tmp_path / "val.json", reverse)
     usual, reordered = (
-        evaluate(fitted / "model.pth", data=data).figures for data in (drawn, tmp_path)
+        evaluate(fitted / "model.pth", data=data, backend="torch").figures
+        for data in (drawn, tmp_path)
     )
     assert list(reordered["per_class"]) == list(usual["per_class"])[::-1]
     assert reordered["per_class"] == pytest.approx(usual["per_class"])
@@ -64,11 +66,12 @@ def test_ap_does_not_depend_on_category_order_or_optional_fields(fitted, drawn, 
     )
 
 
-def test_model_for_other_animals_is_not_scored(fitted, tmp_path):
-    with pytest.raises(InputError, match=r"striped.*gnu"):
-        evaluate(
-            fitted / "model.pth", data=write_coco(tmp_path, [Shot("a.jpg", [("gnu", 1, 1, 9, 9)])])
-        )
+def test_model_for_other_animals_is_scored_on_finding_any(exported, drawn, tmp_path):
+    (tmp_path / "val").symlink_to(drawn / "val")
+    renamed = re.sub("striped|spotted|plain", r"big \g<0>", (drawn / "val.json").read_text())
+    (tmp_path / "val.json").write_text(renamed)
+    usual, other = (evaluate(exported, data=data).figures for data in (drawn, tmp_path))
+    assert other["ap"] == 0 and other["any_animal_recall"] == usual["any_animal_recall"] > 0
 
 
 def test_model_that_stops_predicting_scores_zero(fitted, drawn, tmp_path):
@@ -121,7 +124,7 @@ def test_eval_in_groups_scores_as_one_picture_at_a_time(fitted, drawn, tmp_path,
         image["height"] = 150
         Image.open(path).crop((0, 0, image["width"], 150)).save(path)
     (data / "val.json").write_text(json.dumps(content))
-    grouped = evaluate(fitted / "model.pth", data=data, size=128).figures
+    grouped = evaluate(fitted / "model.pth", data=data, size=128, backend="torch").figures
     monkeypatch.setattr("mmrtad.inference.scoring._MAX_GROUP", 1)
-    alone = evaluate(fitted / "model.pth", data=data, size=128).figures
+    alone = evaluate(fitted / "model.pth", data=data, size=128, backend="torch").figures
     assert grouped["ap"] == pytest.approx(alone["ap"], abs=0.05) and alone["ap"] > 1

@@ -95,7 +95,7 @@ def test_back_ends_agree_on_boxes_and_ap(fitted, drawn, tmp_path, phase):
     scene = Image.open(drawn / "val/0001.jpg")
     images = [np.array(scene.resize(size)) for size in ((400, 300), (211, 377), (90, 33))]
     expected = mmrtad.Detector(model, backend="torch", threshold=0.01)(images)
-    reference = evaluate(model, data=drawn).figures
+    reference = evaluate(model, data=drawn, backend="torch").figures
     assert reference["backend"] == "torch" and all(expected)
     for path, backend in (
         (model, "auto"),
@@ -150,7 +150,7 @@ def test_pictures_that_wait_together_each_get_their_own_answer(fitted):
 def test_fp16_graphs_score_as_fp32(fitted, drawn):
     half = evaluate(fitted / "model.pth", data=drawn, device="cuda", precision="half").figures
     assert half["ap"] == pytest.approx(
-        evaluate(fitted / "model.pth", data=drawn).figures["ap"], abs=0.3
+        evaluate(fitted / "model.pth", data=drawn, backend="torch").figures["ap"], abs=0.3
     )
 
 
@@ -174,11 +174,11 @@ def test_int8_is_measured_and_refused_if_it_loses_too_much(fitted, drawn, tmp_pa
     monkeypatch.setattr(exporting, "MAX_INT8_LOSS", 100)
     figures = export(fitted / "model.pth", out=tmp_path / "m.onnx", int8=True, data=drawn)
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node}
-    assert evaluate(tmp_path / "m.onnx", data=drawn).figures.ap == pytest.approx(figures.int8_ap)
+    assert evaluate(tmp_path / "m.onnx", data=drawn).ap == pytest.approx(figures.int8_ap)
     assert figures.ap == pytest.approx(
-        evaluate(fitted / "model.pth", data=drawn).figures["ap"], abs=0.01
+        evaluate(fitted / "model.pth", data=drawn, backend="torch").figures["ap"], abs=0.01
     )
-    monkeypatch.setattr(exporting, "MAX_INT8_LOSS", figures["ap"] - figures.int8_ap - 0.01)
+    monkeypatch.setattr(exporting, "MAX_INT8_LOSS", figures.ap - figures.int8_ap - 0.01)
     with pytest.raises(InputError, match="nothing was written"):
         export(fitted / "model.pth", out=tmp_path / "m.xml", int8=True, data=drawn)
     assert not list(tmp_path.glob("m.[xb]*"))

@@ -13,7 +13,10 @@ from mmrtad.errors import InputError
 
 MAX_FILES = 20_000_000
 MAX_DEPTH = 64
-_SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN")
+OUTPUT_MARKER = ".mmrtad-output"  # in a folder of annotated images or crops
+# Those of operating systems, and the one to which Timelapse moves what its user deletes.
+_PASSED_OVER = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "DeletedFiles")
+_TIMELAPSE_SUFFIXES = (".tdb", ".ddb")
 
 
 @contextmanager
@@ -71,17 +74,22 @@ def file_digest(path: Path) -> str:
     return digest.hexdigest()
 
 
+def _is_timelapse_project(entries: list[os.DirEntry]) -> bool:
+    return any(entry.name.lower().endswith(_TIMELAPSE_SUFFIXES) for entry in entries)
+
+
 def walk_files(root: Path, max_depth: int = MAX_DEPTH) -> Iterator[str]:
     """The path of each file under `root`, as `walk_entries` finds them."""
     return (entry.path for entry, _ in walk_entries(str(root), [], max_depth=max_depth))
 
 
 def walk_entries(
-    root: str, closed: list[str], marker: str | None = None, max_depth: int = MAX_DEPTH
+    root: str, closed: list[str], max_depth: int = MAX_DEPTH
 ) -> Iterator[tuple[os.DirEntry, str]]:
     """Each file under `root` and its folder's real path, in a fixed order.
 
-    Hidden files, link loops, and folders below the root that hold a `marker` are passed over.
+    Hidden files, link loops, `detect`'s folders of copies below the root, and Timelapse's
+    `DeletedFiles` and `Backups` are passed over.
 
     Args:
         closed: Gets the folders that could not be entered, or lie too deep.
@@ -98,15 +106,18 @@ def walk_entries(
         except OSError:
             if depth == 0:
                 raise
-            closed.append(folder)  # such as a drive's "System Volume Information"
+            if os.path.basename(folder) != "lost+found":  # a drive's own, and closed to users
+                closed.append(folder)
             continue
         count += len(entries)
         if count > MAX_FILES:
             raise InputError(f"{root} holds more than {MAX_FILES:,} files; name a folder in it.")
-        if depth and any(entry.name == marker for entry in entries):
+        if depth and any(entry.name == OUTPUT_MARKER for entry in entries):
             continue
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+            if entry.name.startswith(".") or entry.name in _PASSED_OVER:
+                continue
+            if entry.name == "Backups" and _is_timelapse_project(entries):
                 continue
             is_link = entry.is_symlink()
             if not (os.path.isdir(entry) if is_link else entry.is_dir()):

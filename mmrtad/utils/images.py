@@ -4,18 +4,18 @@ import hashlib
 import io
 import math
 import os
-import re
 import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import datetime
-from typing import BinaryIO, NamedTuple
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
 
 from mmrtad.errors import InputError
+from mmrtad.utils.capture import Capture, read_capture
+from mmrtad.utils.jpeg import decode_jpeg
 
 MAX_PIXELS = 150_000_000
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp")
@@ -29,6 +29,9 @@ READ_ERRORS = (
 )
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+_JPEG_FORMATS = ("JPEG", "MPO")
+_SENSOR_BITS = (8, 10, 12, 14, 16, 24, 32)
+_THUMBNAIL_SIDE = 64
 _JPEG_END = b"\xff\xd9"
 _TAIL_BYTES = 2048
 _TOO_LARGE = f"more than {MAX_PIXELS:,} pixels"
@@ -48,12 +51,15 @@ _TURNS: dict[int, Image.Transpose] = {
 
 
 class Header(NamedTuple):
-    """What is known of an image file without using its pixels."""
+    """What is known of an image file before it is used."""
 
     width: int  # upright, like the height
     height: int
     orientation: int  # EXIF's, 1 to 8
     fingerprint: bytes  # equal for copies of one file
+    taken: str | None = None  # YYYY-MM-DD HH:MM:SS, by the camera's clock
+    camera: str | None = None  # make, model, and serial number or else the user's label
+    thumbnail: np.ndarray | None = None  # upright uint8 RGB, up to 64 px a side; only if decoded
 
 
 def silence_pillow() -> None:
@@ -107,45 +113,88 @@ def read_scaled(
     """The image, its upright size in full, and when it was taken.
 
     With `longest_side`, a JPEG is decoded at the smallest scale that still has that many.
+    An image of which any part is lost raises one of `READ_ERRORS`.
     """
     with _ImageFile(path) as file:
-        image = _open(file)
-        full = image.size
+        opened = _open(file)
+        image, size = _decode(file, opened, longest_side)
+        orientation, capture = _read_exif(opened)
+    return _upright(image, orientation), _upright_size(size, orientation), capture.taken
+
+
+def _decode(
+    file: _ImageFile, image: Image.Image, longest_side: int | None
+) -> tuple[Image.Image, tuple[int, int]]:
+    """The pixels in 8-bit RGB, and the full size, before the orientation tag is applied."""
+    size = image.size
+    if image.format in _JPEG_FORMATS:
         if longest_side is not None:
-            width, height = (math.ceil(side * longest_side / max(full)) for side in full)
+            width, height = (math.ceil(side * longest_side / max(size)) for side in size)
             image.draft(None, (width, height))
-        decoded = image.size
+        file.seek(0)
+        pixels = decode_jpeg(file.read(), None if image.size == size else image.size)
+        if pixels is not None and image.mode != "CMYK":
+            return Image.fromarray(pixels), size
         file.decode(image)
-        taken = _capture_time(image)
-        if (turn := _TURNS.get(_orientation(image))) is not None:
-            image = image.transpose(turn)
-    if decoded == full:
-        full = image.size
-    elif turn in _SIDEWAYS:
-        full = full[::-1]
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey at 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return image if image.mode == "RGB" else image.convert("RGB"), full, taken
+        return image.convert("RGB"), size
+    if image.format == "PNG":
+        _open(file).verify()  # decoding does not look at the checksums
+    is_deep_colour = image.mode in ("RGB", "RGBA") and ";16" in _raw_mode(image)
+    file.decode(image)  # this turns a TIFF upright and drops its orientation tag
+    if is_deep_colour:
+        image = _to_8_bits(np.asarray(image).astype(np.uint16)[..., :3] << 8 | _low_bytes(file))
+    elif image.mode.startswith(("I", "F")):  # Pillow's own conversion clips at 255
+        image = _to_8_bits(np.asarray(image))
+    return image if image.mode == "RGB" else image.convert("RGB"), image.size
 
 
-def _orientation(image: Image.Image) -> int:
-    """Viewers show an image with a damaged EXIF record as it is stored."""
-    try:
-        stated = image.getexif().get(ExifTags.Base.Orientation)
-    except READ_ERRORS:
-        return 1
-    return int(stated) if stated in _TURNS else 1
+def _raw_mode(image: Any) -> str:
+    """How an image that is not yet decoded stores its pixels, such as `RGB;16B`."""
+    arguments = image.tile[0].args if image.tile else ""
+    return arguments if isinstance(arguments, str) else arguments[0]
 
 
-def _capture_time(image: Image.Image) -> str | None:
-    """As the camera's clock had it. A damaged record costs only the time."""
-    try:
-        exif = image.getexif()
-        stated = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
-        numbers = re.findall(r"\d+", str(stated or exif.get(ExifTags.Base.DateTime)))
-        return str(datetime(*map(int, numbers[:6])))  # type: ignore[arg-type]
-    except (TypeError, OverflowError, KeyError, *READ_ERRORS):
-        return None
+def _low_bytes(file: _ImageFile) -> np.ndarray:
+    """Pillow keeps only the high byte of 16-bit colour; the opposite byte order gives the other."""
+    image: Any = _open(file)
+    mode = _raw_mode(image)
+    swapped = mode[:-1] + ("L" if mode.endswith("B") else "B")
+    image.tile = [
+        tile._replace(args=swapped if isinstance(tile.args, str) else (swapped, *tile.args[1:]))
+        for tile in image.tile
+    ]
+    file.decode(image)
+    return np.asarray(image)[..., :3]
+
+
+def _to_8_bits(pixels: np.ndarray) -> Image.Image:
+    """Scale by the depth that the values use, since files do not state a sensor's depth."""
+    if pixels.dtype.kind == "f":
+        pixels = np.nan_to_num(pixels, posinf=0)
+        if pixels.max() < 2:  # from 0 to 1, perhaps with some overshoot
+            pixels = (pixels.clip(0, 1) * 255).round()
+    bits = next((bits for bits in _SENSOR_BITS if pixels.max() < 2**bits), _SENSOR_BITS[-1])
+    return Image.fromarray((pixels // 2 ** (bits - 8)).clip(0, 255).astype(np.uint8))
+
+
+def _read_exif(image: Image.Image) -> tuple[int, Capture]:
+    """The orientation, time and camera. A damaged record costs only what it would have told."""
+    orientation, capture = 1, Capture()
+    if image.format not in _JPEG_FORMATS or "exif" in image.info or "xmp" in image.info:
+        with suppress(TypeError, OverflowError, KeyError, *READ_ERRORS):
+            exif = image.getexif()
+            if (stated := exif.get(ExifTags.Base.Orientation)) in _TURNS:
+                orientation = int(stated)
+            capture = read_capture(exif, exif.get_ifd(ExifTags.IFD.Exif))
+    return orientation, capture
+
+
+def _upright(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+
+
+def _upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    return size[::-1] if _TURNS.get(orientation) in _SIDEWAYS else size
 
 
 def why_unreadable(error: Exception) -> str:
@@ -166,29 +215,30 @@ def refusing_unreadable(path: str) -> Iterator[None]:
         raise InputError(f"{path} cannot be read: {why_unreadable(error)}.") from error
 
 
-def inspect_image(path: str) -> Header | str:
-    """An image's header, or why it cannot be read. A JPEG that ends properly is not decoded."""
+def inspect_image(path: str, decode: bool = False) -> Header | str:
+    """An image's header, or why it cannot be read.
+
+    Args:
+        decode: Also decode a JPEG that ends properly, which finds damage in its middle, and
+            make a thumbnail.
+    """
     try:
         with _ImageFile(path, _TAIL_BYTES) as file:
-            image = _open(file)
+            opened = _open(file)
             header_end, length = file.tell(), file.seek(0, os.SEEK_END)
             file.seek(length // 2)
             middle = file.read(_TAIL_BYTES)
             file.seek(max(header_end, length - _TAIL_BYTES))
             tail = file.read(_TAIL_BYTES)
-            width, height = image.size
-            is_jpeg = image.format in ("JPEG", "MPO")
-            if not is_jpeg or _JPEG_END not in tail:
-                image.draft(None, (1, 1))
-                file.decode(image)
-            if not is_jpeg:  # loading a TIFF turns it upright and drops its orientation tag
-                width, height = image.size
-            orientation = 1
-            if not is_jpeg or "exif" in image.info or "xmp" in image.info:
-                orientation = _orientation(image)
+            size = opened.size
+            if decode or opened.format not in _JPEG_FORMATS or _JPEG_END not in tail:
+                image, size = _decode(file, opened, _THUMBNAIL_SIDE // 2)
+            orientation, capture = _read_exif(opened)
     except READ_ERRORS as error:
         return why_unreadable(error)
-    if orientation in (5, 6, 7, 8):
-        width, height = height, width
+    thumbnail = None
+    if decode:
+        image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), Image.Resampling.BOX)
+        thumbnail = np.asarray(_upright(image, orientation))
     fingerprint = hashlib.sha256(b"%d" % length + middle + tail).digest()[:12]
-    return Header(width, height, orientation, fingerprint)
+    return Header(*_upright_size(size, orientation), orientation, fingerprint, *capture, thumbnail)

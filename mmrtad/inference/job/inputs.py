@@ -11,8 +11,6 @@ from mmrtad.inference.video.workers import is_video
 from mmrtad.utils.files import walk_entries
 from mmrtad.utils.images import is_image
 
-OUTPUT_MARKER = ".mmrtad-output"  # in a folder of annotated images or crops
-
 
 @dataclass
 class Inputs:
@@ -51,7 +49,7 @@ def find_inputs(places: Sequence[Path]) -> Inputs:
         if not os.path.isdir(path):
             add(path, os.path.realpath(path))
             continue
-        for entry, real_folder in walk_entries(path, inputs.closed_folders, OUTPUT_MARKER):
+        for entry, real_folder in walk_entries(path, inputs.closed_folders):
             if not (is_image(entry.name) or is_video(entry.name)):
                 inputs.other_files[os.path.splitext(entry.name)[1].lower() or entry.name] += 1
             elif entry.is_symlink():

@@ -10,13 +10,12 @@ from pathlib import Path
 from PIL import Image
 
 from mmrtad.errors import InputError
-from mmrtad.inference.job.inputs import OUTPUT_MARKER
 from mmrtad.inference.job.records import Animal, Record
 from mmrtad.inference.video.workers import VideoError, VideoWorkers, is_video
 from mmrtad.structures.drawing import draw_marks, scored_mark
 from mmrtad.structures.letterbox import Letterbox
 from mmrtad.structures.metadata import ModelMetadata
-from mmrtad.utils.files import atomic_file
+from mmrtad.utils.files import OUTPUT_MARKER, atomic_file
 from mmrtad.utils.images import READ_ERRORS, is_image, read_image
 
 _ANNOTATED_SIDE = 1280

@@ -1,5 +1,6 @@
 """Writes one set of labels in each format. Independent of the readers."""
 
+import csv
 import json
 import shutil
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from pathlib import Path
 from xml.sax.saxutils import escape
 
 import numpy as np
+from openpyxl import Workbook
 from PIL import Image
 
 
@@ -146,3 +148,26 @@ def assert_reads_as(labels, shots, tolerance=0.01):
 def problem(labels, words):
     (found,) = (p for p in labels.problems.values() if words in p.kind)
     return found
+
+
+def boxes_by_file(labels, root):
+    """Each image's classes, by its path below `root`, with None for an ignored region."""
+    return {
+        Path(image.path).relative_to(root).as_posix(): [
+            None if ignored else labels.classes[label]
+            for label, ignored in zip(image.labels, image.ignored, strict=True)
+        ]
+        for image in labels.images()
+    }
+
+
+def write_table(path, rows, encoding="utf-8"):
+    if path.suffix == ".xlsx":
+        workbook = Workbook()
+        for row in rows:
+            workbook.active.append(row)
+        workbook.save(path)
+    else:
+        with path.open("w", newline="", encoding=encoding) as file:
+            csv.writer(file, delimiter="\t" if path.suffix == ".tsv" else ",").writerows(rows)
+    return path

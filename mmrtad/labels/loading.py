@@ -10,30 +10,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mmrtad.errors import InputError
+from mmrtad.utils.text import MAX_SET_BYTES, MAX_SMALL_BYTES, load_text
 
-MAX_SET_BYTES = 2**31  # a file that describes a whole set
-MAX_SMALL_BYTES = 2**24  # a file for one image, or a list of classes
 _WORTH_PROCESSES = 10_000
 _MAX_PROCESSES = 8
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def load_bytes(path: str | Path, limit: int = MAX_SMALL_BYTES) -> bytes:
-    """Read a file of at most `limit` bytes."""
-    with open(path, "rb", buffering=0) as file:
-        if os.fstat(file.fileno()).st_size > limit:
-            raise InputError(f"{path} is larger than the limit of {limit >> 20:,} MiB.")
-        return file.read()
-
-
-def load_text(path: str | Path, limit: int = MAX_SMALL_BYTES) -> str:
-    """Read a text file of at most `limit` bytes."""
-    try:
-        return load_bytes(path, limit).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it with the UTF-8 encoding.") from error
 
 
 def load_lines(path: str | Path, limit: int = MAX_SMALL_BYTES) -> list[str]:
@@ -43,15 +26,34 @@ def load_lines(path: str | Path, limit: int = MAX_SMALL_BYTES) -> list[str]:
 
 def load_json(path: str | Path) -> Any:
     """Parse a JSON file."""
-    content = load_bytes(path, MAX_SET_BYTES)
+    content = load_text(path, MAX_SET_BYTES)
     try:
         return json.loads(content)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it with the UTF-8 encoding.") from error
     except RecursionError as error:
         raise InputError(f"{path} is nested too deeply to be a label file.") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from error
+
+
+def load_if_labels(path: Path, load: Callable[[Path], Any], signs: Sequence[str]) -> Any:
+    """Parse a file that was found in a folder. One that is broken and unrelated gives None.
+
+    Args:
+        signs: Words that mark a label file, in its name or near its start.
+    """
+    try:
+        return load(path)
+    except InputError:
+        start = (path.name + first_characters(path)).lower()
+        if any(sign in start for sign in signs):
+            raise
+        return None
+
+
+def first_characters(path: str | Path) -> str:
+    """The ASCII at the start of a file of any size or encoding, to tell what kind it is."""
+    with open(path, "rb") as file:
+        return file.read(2**16).replace(b"\0", b"").decode("ascii", "ignore")
 
 
 @contextmanager
@@ -65,7 +67,7 @@ def fields_of(path: Path, format_name: str) -> Iterator[None]:
         raise InputError(
             f"{path} is not valid as {format_name}: the key {error} is missing."
         ) from error
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
         raise InputError(
             f"{path} has a value of the wrong kind for {format_name}: {error}."
         ) from error

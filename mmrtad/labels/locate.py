@@ -1,6 +1,7 @@
 """Finding the images that a label file names, perhaps as another computer had them."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,23 @@ from mmrtad.utils.images import is_image
 from mmrtad.utils.paths import base_name, path_key, tails, with_slashes
 
 _SAMPLE = 200
+
+
+def split_named(name: str) -> str | None:
+    """The split that a whole name stands for, as `Validation` and `val2017` do."""
+    return split_named_in(name) if re.fullmatch(r"[A-Za-z]+\d*", name) else None
+
+
+def splits_by_folder(folders: Sequence[str]) -> list[str | None]:
+    """The split that each relative folder names.
+
+    A lone `test site` or `Val Grande` among other folders is a place, and no split.
+    """
+    splits = [split_named_in(folder) for folder in folders]
+    named = set(splits)
+    if None in named and not ("train" in named and named & {"val", "test"}):
+        return [None] * len(splits)
+    return splits
 
 
 class ImageIndex:

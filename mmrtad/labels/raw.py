@@ -13,7 +13,12 @@ import numpy as np
 from mmrtad.errors import InputError
 from mmrtad.labels.record import Problems
 
-EMPTY_NAMES = frozenset({"empty", "blank", "blanks", "nothing", "none", "no animal"})
+EMPTY_NAMES = frozenset(
+    {"empty", "empties", "blank", "blanks", "nothing", "nothing here", "none", "ghost", "misfire"}
+    | {f"empty {noun}" for noun in ("frame", "image", "picture", "photo")}
+    | {f"no {noun}" for noun in ("animal", "species", "detection")}
+    | {f"false {noun}" for noun in ("trigger", "positive", "alarm")}
+)
 NOT_FOUND = "picture not found, left out"
 NO_BOX = "species without a box, picture left out"
 UNLABELLED = "picture without labels, left out"
@@ -27,6 +32,9 @@ BOX_ROW = np.dtype(
         ("area", "f8"),
     ]
 )
+UNLISTED = "unlisted"  # the split of an image that its source's splits all leave out
+NO_CLASS = -1  # the label of a region whose animal is of no known class, until `settle_classes`
+SET_ASIDE = 2  # `ignored`, for a region that is already counted by its own reason
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
 
 
@@ -37,6 +45,38 @@ def _tidy(name: str) -> str:
 def class_key(name: str) -> str:
     """A key that is equal for names that differ only in case, spacing or Unicode form."""
     return _tidy(unicodedata.normalize("NFKC", name)).casefold()
+
+
+def means_empty(name: str) -> bool:
+    """Whether a tag or class name says that an image shows no animal."""
+    return _letters(name) in _EMPTY_LETTERS
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_ ]|s$", "", class_key(name))
+
+
+_EMPTY_LETTERS = frozenset(map(_letters, EMPTY_NAMES))
+
+
+class Renaming:
+    """New names for classes, and a record of the names that the data has.
+
+    Args:
+        pairs: Each as `OLD=NEW`.
+    """
+
+    def __init__(self, pairs: Sequence[str] = ()) -> None:
+        self.new_names: dict[str, str] = {}  # by the old name's key
+        self.seen: dict[str, str] = {}  # each name as the data spells it, by its key
+        for old, _, new in (pair.rpartition("=") for pair in pairs):
+            if class_key(self.new_names.setdefault(class_key(old), _tidy(new))) != class_key(new):
+                raise InputError(f"--rename gives {old!r} two new names.")
+
+    def apply(self, name: str) -> str:
+        """The name that a class of the data goes by."""
+        self.seen.setdefault(key := class_key(name), _tidy(name))
+        return self.new_names.get(key, name)
 
 
 @dataclass(slots=True)
@@ -51,14 +91,17 @@ class RawImage:
     sequence: str | None = None
     frame: int | None = None  # its number in the sequence
     time: str | None = None  # by the camera's clock, as "YYYY-MM-DD HH:MM:SS"
+    has_person: bool = False  # by a box or tag, even one that is not kept
+    root: str | None = None  # the folder of its own source, where several are merged
 
 
 class RawLabels:
     """The images, boxes and classes that a reader has found, and what it set aside."""
 
-    def __init__(self, source: Path, format_name: str) -> None:
+    def __init__(self, source: Path, format_name: str, renaming: Renaming | None = None) -> None:
         self.source = source
         self.format = format_name
+        self.renaming = renaming or Renaming()
         self.classes: list[str] = []
         self.entries: list[RawImage] = []
         self.rows = array("d")  # one `BOX_ROW` after another

@@ -1,38 +1,49 @@
-"""Recognises a labelled set's format from its path, and reads it."""
+"""Recognises each labelled set's format from its path, and reads them as one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from mmrtad.errors import InputError
 from mmrtad.labels.checks import check_labels
 from mmrtad.labels.formats import coco, megadetector, voc, yolo
-from mmrtad.labels.loading import load_json
+from mmrtad.labels.loading import load_if_labels, load_json
+from mmrtad.labels.locate import split_named
+from mmrtad.labels.merging import merge_sources, settle_classes
 from mmrtad.labels.options import LabelOptions
-from mmrtad.labels.raw import RawLabels
+from mmrtad.labels.raw import RawLabels, Renaming
 from mmrtad.labels.record import LabelSet
+from mmrtad.labels.unread_formats import unread_file, unread_folder
 from mmrtad.utils.files import walk_files
 from mmrtad.utils.memory import gc_paused
 from mmrtad.utils.options import AnyPaths
 from mmrtad.utils.paths import absolute_paths
 
 _YAML = (".yaml", ".yml")
-_FORMATS = "COCO, YOLO, Pascal VOC or MegaDetector"
+_TAG_OPTIONS = ("species", "file_column", "species_column", "species_level")
 _in_use: WeakValueDictionary[str, LabelSet] = WeakValueDictionary()
 
 
 @gc_paused()
 def read_labels(data: AnyPaths, options: LabelOptions | None = None) -> LabelSet:
-    """Read and check folders or label files."""
-    first, *others = absolute_paths(data)
-    if others:
-        raise InputError(f"Give one labelled set, not both {first} and {others[0]}.")
-    source, table = first, options.species if options else None
-    if not source.exists():
-        raise InputError(f"{source} does not exist.")
-    raw = _read_folder(source, table) if source.is_dir() else _read_file(source, table)
-    if table and raw.format != megadetector.FORMAT:
-        raise InputError(f"{table} is for MegaDetector results, but {source} is {raw.format}.")
+    """Read and check one or more folders or label files, of any formats, as one set."""
+    options = options or LabelOptions()
+    renaming = Renaming(options.rename)
+    paths = dict.fromkeys(absolute_paths(data))
+    if not paths:
+        raise InputError("No labelled set was given.")
+    sources = [_read_source(path, options, renaming) for path in paths]
+    given = [name for name in _TAG_OPTIONS if getattr(options, name)]
+    if given and all(source.format != megadetector.FORMAT for source in sources):
+        raise InputError(
+            f"--{given[0].replace('_', '-')} is for MegaDetector results, but"
+            f" {sources[0].source} is {sources[0].format}."
+        )
+    if len(sources) > 1:
+        for path, source in zip(paths, sources, strict=True):
+            _take_split_from_folder(path if path.is_dir() else path.parent, source)
+    raw = merge_sources(sources)
+    settle_classes(raw, options.drop)
     return check_labels(raw)
 
 
@@ -45,53 +56,77 @@ def shared_labels(data: AnyPaths, options: LabelOptions | None = None) -> LabelS
     return labels
 
 
-def _read_file(path: Path, species: Path | None) -> RawLabels:
+def _take_split_from_folder(folder: Path, source: RawLabels) -> None:
+    """`--data set/train set/valid` declares a split, though neither folder has one inside."""
+    if not any(entry.split for entry in source.entries):
+        split = split_named(folder.name)
+        for entry in source.entries:
+            entry.split = split
+
+
+def _read_source(path: Path, options: LabelOptions, renaming: Renaming) -> RawLabels:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if path.is_dir():
+        return _read_folder(path, options, renaming)
     if path.suffix.lower() in _YAML:
         if yolo.is_data_yaml(content := yolo.load_yaml(path)):
-            return yolo.read_data_yaml(path, content)
+            return yolo.read_data_yaml(path, content, renaming)
         raise InputError(f"{path} has no `names` entry, so it is not a YOLO data file.")
-    if path.suffix.lower() != ".json":
-        raise InputError(
-            f"{path} is not a .json or .yaml file; for other labels, name their folder."
-        )
-    if megadetector.is_megadetector(content := load_json(path)):
-        return megadetector.read_megadetector(path, content, species)
-    if coco.is_coco(content):
-        return coco.read_coco_file(path, content)
-    raise InputError(
-        f"{path} has neither COCO's `images` and `annotations` nor MegaDetector results."
+    if path.suffix.lower() == ".json":
+        if megadetector.is_megadetector(content := load_json(path)):
+            return megadetector.read_megadetector(path, content, options, renaming)
+        if coco.is_coco(content):
+            return coco.read_coco_file(path, content, renaming)
+    raise unread_file(path)
+
+
+def _read_folder(root: Path, options: LabelOptions, renaming: Renaming) -> RawLabels:
+    files = list(walk_files(root))
+    if any(getattr(options, name) for name in _TAG_OPTIONS):
+        raw = _read_results(root, files, options, renaming) or _read_boxes(root, files, renaming)
+    else:
+        raw = _read_boxes(root, files, renaming) or _read_results(root, files, options, renaming)
+    if raw is None:
+        raise unread_folder(root, files)
+    return raw
+
+
+def _read_boxes(root: Path, files: list[str], renaming: Renaming) -> RawLabels | None:
+    """A folder's labels in the first format that it has."""
+    data_files = {
+        path: content
+        for path in _shallow(root, files, _YAML, 1)
+        if yolo.is_data_yaml(content := load_if_labels(path, yolo.load_yaml, ("names", "data")))
+    }
+    if data_files:
+        path = root / "data.yaml" if root / "data.yaml" in data_files else _only(root, data_files)
+        return yolo.read_data_yaml(path, data_files[path], renaming)
+    return (
+        coco.read_coco_folder(root, _shallow(root, files, (".json",), 2), renaming)
+        or voc.read_voc(root, files, renaming)
+        or yolo.read_with_name_lists(root, _shallow(root, files, yolo.NAME_LISTS, 2), renaming)
     )
 
 
-def _read_folder(root: Path, species: Path | None) -> RawLabels:
-    files = list(walk_files(root))
-
-    def shallow(endings: tuple[str, ...], depth: int) -> list[Path]:
-        named = (Path(file) for file in files if file.lower().endswith(endings))
-        return [path for path in named if len(path.parts) - len(root.parts) <= depth + 1]
-
-    if species is None:
-        data_files = {p: c for p in shallow(_YAML, 1) if yolo.is_data_yaml(c := yolo.load_yaml(p))}
-        if data_files:
-            path = (
-                root / "data.yaml" if root / "data.yaml" in data_files else _only(root, data_files)
-            )
-            return yolo.read_data_yaml(path, data_files[path])
-        raw = coco.read_coco_folder(root, shallow((".json",), 2)) or voc.read_voc(root, files)
-        if raw is not None:
-            return raw
-        if name_lists := shallow(yolo.NAME_LISTS, 2):
-            return yolo.read_with_name_lists(root, name_lists)
+def _read_results(
+    root: Path, files: list[str], options: LabelOptions, renaming: Renaming
+) -> RawLabels | None:
     results = {
-        p: c for p in shallow((".json",), 1) if megadetector.is_megadetector(c := load_json(p))
+        path: content
+        for path in _shallow(root, files, (".json",), 1)
+        if megadetector.is_megadetector(content := load_if_labels(path, load_json, coco.JSON_SIGNS))
     }
     if not results:
-        raise InputError(
-            f"{root} holds no {'MegaDetector' if species else _FORMATS} labels"
-            " (YOLO's need a data.yaml or classes.txt with the class names)."
-        )
+        return None
     path = _only(root, results)
-    return megadetector.read_megadetector(path, results[path], species)
+    return megadetector.read_megadetector(path, results[path], options, renaming)
+
+
+def _shallow(root: Path, files: Sequence[str], endings: tuple[str, ...], depth: int) -> list[Path]:
+    """The files with one of these endings, at most `depth` folders below the root."""
+    named = (Path(file) for file in files if file.lower().endswith(endings))
+    return [path for path in named if len(path.parts) - len(root.parts) <= depth + 1]
 
 
 def _only(root: Path, files: Iterable[Path]) -> Path:

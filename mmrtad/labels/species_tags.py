@@ -1,126 +1,132 @@
-"""Species tags for images, from a table or from folder names."""
+"""What a species tag means, and tags from the names of folders."""
 
-import csv
-import io
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from mmrtad.errors import InputError, list_first
-from mmrtad.labels.loading import MAX_SET_BYTES, load_text
-from mmrtad.labels.raw import class_key
-from mmrtad.utils.files import walk_files
-from mmrtad.utils.paths import PathMatcher, base_name, folder_of, path_key
+from mmrtad.labels.raw import Renaming, class_key, means_empty
+from mmrtad.utils.paths import folder_of
 
-# Headers in lower case without spaces or punctuation, the most specific first.
-_COLUMNS = {
-    "file": ("filepath", "path", "file", "filename", "image", "imagename", "picture", "photo"),
-    "folder": ("relativepath",),  # Timelapse's
-    "species": ("species", "commonname", "scientificname", "label", "class", "category", "tag"),
-    "location": ("location", "locationid", "site", "station", "camera", "deploymentid"),
-    "sequence": ("seqid", "sequence", "sequenceid", "eventid"),
-}
-_HEADER_SEARCH_LINES = 20
-_CAMERA_FOLDER = re.compile(
-    r"dcim|\d{3}\w{5}|\d+|images|pictures|photos|train|val|test|", re.IGNORECASE
+EMPTY = "empty"
+UNKNOWN = "unknown"
+_MISSING = re.compile(r"n[/.]?a\.?|nan|null|#.*|[-\u2013\u2014_.]*")
+_UNKNOWN = re.compile(
+    r"(unk|unid|unknown|unidentifi(ed|able)|undetermined|unsure|uncertain|not sure)([\W_].*)?"
+    r"|[^?]*\?.*|unclassified|unsorted|untagged|no cv result"
+)
+# Not within brackets, nor in a name such as `black and white colobus`.
+_BETWEEN_SPECIES = re.compile(
+    r"(?:[,;/|+\n]| or |(?<!black)(?<!black )(?<!red)(?<!red )(?: and |&))(?![^()]{0,200}\))",
+    re.IGNORECASE,
+)
+_CAMERA_FOLDER = re.compile(r"dcim|\d{3}\w{5}", re.IGNORECASE)
+_NO_SPECIES_FOLDER = re.compile(
+    r".*\d.*|.|dcim|images|pictures|photos|train|val|test"
+    r"|(?i:station|site|camera|cam|trap|location|plot|card)([-_ ].*|[A-Z])?"
 )
 
 
-@dataclass
+@dataclass(slots=True)
 class Tags:
     """What is known of an image besides its boxes."""
 
-    species: list[str] = field(default_factory=list)
+    species: list[str] = field(default_factory=list)  # may hold EMPTY and UNKNOWN
     location: str | None = None
     sequence: str | None = None
+    time: str | None = None
 
 
-def table_in(folder: Path) -> Path | None:
-    """The folder's one CSV file of species tags."""
-    tables = []
-    for path in map(Path, walk_files(folder, max_depth=0)):
-        if path.suffix.lower() == ".csv":
-            lines = _open_table(path)
-            with suppress(InputError, csv.Error):  # a table of something else
-                _find_header(path, lines)
-                tables.append(path)
-    if len(tables) > 1:
-        raise InputError(f"{list_first(tables)} all have species tags; choose one with --species.")
-    return tables[0] if tables else None
+def species_in(tag: str, renaming: Renaming) -> list[str]:
+    """The species that one tag names, with `EMPTY` and `UNKNOWN` for their spellings.
+
+    `deer, fox` gives two and `#N/A` none. A tag that is renamed as a whole is one species.
+    """
+    if class_key(tag) in renaming.new_names:
+        parts = [tag]
+    elif _MISSING.fullmatch(class_key(tag)):
+        parts = []
+    else:
+        parts = [part.strip() for part in _BETWEEN_SPECIES.split(tag) if class_key(part)]
+    species = []
+    for name in map(renaming.apply, parts):
+        if _UNKNOWN.fullmatch(class_key(name)):
+            species.append(UNKNOWN)
+        else:
+            species.append(EMPTY if means_empty(name) else name)
+    return species
 
 
-def tags_from_folders(names: Sequence[str], origin: Path) -> list[Tags | None]:
-    """Take each image's species from the name of its folder."""
-    folders = [base_name(folder_of(name)) for name in names]
-    for name, folder in zip(names, folders, strict=True):
-        if _CAMERA_FOLDER.fullmatch(folder):
-            raise InputError(
-                f"{origin} lists {name}, whose folder is not named after a species;"
-                " give the species in a CSV file with --species."
-            )
-    return [Tags([folder]) for folder in folders]
+def tags_from_folders(
+    names: Sequence[str], origin: Path, level: int | None, renaming: Renaming
+) -> list[Tags | None]:
+    """Take each image's species from the name of a folder above it.
+
+    Args:
+        level: 1 for the image's own folder, 2 for the one above; None if only one can be meant.
+    """
+    folders = [folder_of(name) for name in names]
+    parts = {folder: [part for part in folder.split("/") if part] for folder in folders}
+    if level is None:
+        chosen = _only_species_folders(parts, origin)
+    else:
+        chosen = {folder: own[-level] for folder, own in parts.items() if len(own) >= level}
+    tags = {folder: Tags(species_in(name, renaming)) for folder, name in chosen.items()}
+    return [tags.get(folder) for folder in folders]
 
 
-def tags_from_table(names: Sequence[str], table: Path) -> list[Tags | None]:
-    """Take each image's tags from a table, whose paths may be longer or shorter than `names`."""
-    rows = _read_table(table)
-    matcher = PathMatcher(names)
-    tags: list[Tags | None] = [None] * len(names)
-    for key, row in rows.items():
-        matches = matcher.candidates(key)
-        if len(matches) > 1:
-            raise InputError(
-                f"{table} tags {key}, which could be {list_first((names[i] for i in matches), 2)};"
-                " give each file's folder too."
-            )
-        for index in matches:
-            if tags[index] is not None:
-                raise InputError(f"{table} has several paths that could be {names[index]}.")
-            tags[index] = row
-    return tags
+def _only_species_folders(parts: dict[str, list[str]], origin: Path) -> dict[str, str]:
+    """For each path, the one folder in it that can be a species."""
+    levels = zip(*parts.values(), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+    if len(parts) == 1:
+        shared = max(0, shared - 1)
+    candidates = {folder: _candidates(own, shared) for folder, own in parts.items()}
+    # Stations are not called `empty` or `unknown`, so such a name shows the species' level.
+    depths = {
+        depth
+        for folder, own in candidates.items()
+        for depth in own
+        if means_empty(name := parts[folder][depth]) or _UNKNOWN.fullmatch(class_key(name))
+    }
+    chosen = {}
+    species_by_station = defaultdict(set)
+    for folder, own in candidates.items():
+        if len(own) > 1 and len(depths) == 1:
+            own = [depth for depth in own if depth in depths]
+        if len(own) != 1:
+            raise _cannot_tell(origin, folder, [parts[folder][depth] for depth in own])
+        chosen[folder] = parts[folder][own[0]]
+        for station in parts[folder][own[0] + 1 :]:
+            species_by_station[station].add(chosen[folder])
+    # `deer/ST01` is told from `north/ST01` by a station that has seen two species.
+    at_last_level = {name for folder, name in chosen.items() if name == parts[folder][-1]}
+    if not depths and all(len(seen) == 1 for seen in species_by_station.values()):
+        for folder, name in chosen.items():
+            if name not in at_last_level:
+                raise _cannot_tell(origin, folder, parts[folder][shared:])
+    return chosen
 
 
-def _open_table(path: Path) -> io.StringIO:
-    return io.StringIO(load_text(path, MAX_SET_BYTES), newline="")
+def _candidates(parts: list[str], shared: int) -> list[int]:
+    """The depths at which a path may name a species, below those that all paths share."""
+    if parts and _CAMERA_FOLDER.fullmatch(parts[-1]):  # as it came off the card
+        return []
+    return [
+        depth
+        for depth in range(shared, len(parts))
+        if not _NO_SPECIES_FOLDER.fullmatch(parts[depth])
+        and not _NO_SPECIES_FOLDER.fullmatch(parts[depth].lower())
+    ]
 
 
-def _read_table(path: Path) -> dict[str, Tags]:
-    lines = _open_table(path)
-    rows: dict[str, Tags] = defaultdict(Tags)
-    try:
-        delimiter, columns, width = _find_header(path, lines)
-        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
-            if any(cell.strip() for cell in row[width:]):
-                raise InputError(
-                    f"{path} has a row with more cells than its header: {list_first(row)}."
-                )
-            cells = {role: row[i].strip() for role, i in columns.items() if i < len(row)}
-            if cells.get("file") and cells.get("species"):
-                tags = rows[path_key(f"{cells.get('folder', '')}/{cells['file']}")]
-                tags.species.append(cells["species"])
-                # Two spellings of one site must not fall on both sides of a split.
-                tags.location = class_key(cells.get("location", "")) or None
-                tags.sequence = cells.get("sequence") or None
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV: {error}.") from error
-    return rows
-
-
-def _find_header(path: Path, lines: io.StringIO) -> tuple[str, dict[str, int], int]:
-    """Read up to the header, and give its delimiter, each role's column and its cell count."""
-    for _ in range(_HEADER_SEARCH_LINES):
-        line = lines.readline()
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line], delimiter=delimiter), [])
-            headers = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-            columns = {
-                role: headers.index(present[0])
-                for role, known in _COLUMNS.items()
-                if (present := [header for header in known if header in headers])
-            }
-            if {"file", "species"} <= columns.keys():
-                return delimiter, columns, len(cells)
-    raise InputError(f"{path} has no header row with a `file` and a `species` column.")
+def _cannot_tell(origin: Path, folder: str, names: Sequence[str]) -> InputError:
+    doubt = f"any of {list_first(names)} could be" if names else "no folder seems to be"
+    return InputError(
+        f"{origin} lists pictures in {folder or 'its own folder'}, where {doubt} the species;"
+        " give a table of tags with --species, or the folder with --species-level (1 is the"
+        " picture's own, 2 the one above it)."
+    )

@@ -48,6 +48,22 @@ def tails(key: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
+def find_in_any_case(path: str | Path) -> Path | None:
+    """The file or folder that Windows would open for an absolute path, if there is one."""
+    path = Path(os.path.normpath(path))
+    missing: list[str] = []
+    while not os.path.exists(path) and path != path.parent:
+        missing.append(path_key(path.name))
+        path = path.parent
+    for key in reversed(missing):
+        names = sorted(os.listdir(path)) if os.access(path, os.R_OK) and path.is_dir() else []
+        name = next((name for name in names if path_key(name) == key), None)
+        if name is None:
+            return None
+        path /= name
+    return path
+
+
 class PathMatcher:
     """Finds which of some known paths another one means, when either may have more folders."""
 

@@ -19,6 +19,8 @@ from label_files import (
 )
 
 from mmrtad.errors import InputError
+from mmrtad.labels.formats.coco import read_coco_file
+from mmrtad.labels.raw import Renaming
 from mmrtad.labels.reading import read_labels
 from mmrtad.labels.summary import summarise
 
@@ -177,6 +179,7 @@ def test_voc_devkit_with_image_sets(tmp_path):
 SAVED_AS = {
     "bom": lambda text: b"\xef\xbb\xbf" + text.encode(),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "blank lines": lambda text: ("\n" + text.replace("\n", "  \n\n")).encode(),
     "no last newline": lambda text: text.rstrip().encode(),
@@ -198,25 +201,15 @@ def test_files_as_editors_save_them(tmp_path, form, saved_as):
 
 
 @pytest.mark.parametrize(
-    ("form", "file"), [("coco", "train.json"), ("yolo", "data.yaml"), ("voc", "val/a.xml")]
-)
-def test_utf16_reads_where_the_format_allows_it(tmp_path, form, file):
-    path = WRITERS[form](tmp_path, SHOTS) / file
-    path.write_bytes(path.read_text().encode("utf-16"))
-    assert_reads_as(read_labels(tmp_path), SHOTS)
-
-
-@pytest.mark.parametrize(
     ("form", "file", "content", "message"),
     [
         ("coco", "val.json", b'{"images": [', "not valid JSON"),
-        ("coco", "val.json", b'{"name": "gn\xfa"}', "not UTF-8"),
         ("coco", "val.json", b"[" * 100_000, "nested too deeply"),
         ("coco", "val.json", b'{"images": [], "annotations": []}', "'categories' is missing"),
         ("yolo", "data.yaml", b"names: [a\n", "not valid YAML"),
         ("yolo", "data.yaml", b"nc: 3\nnames: [a, b]\n", "nc"),
-        ("yolo", "val/labels/a.txt", "0 .5 .5 .1 .1".encode("utf-16"), "not UTF-8"),
-        ("yolo", "val/labels/a.txt", b"0 0,5 0,5 0,1 0,1", "decimal points"),
+        ("yolo", "val/labels/a.txt", b"gnu .5 .5 .1 .1", "Line 1 .* not a class number"),
+        ("yolo", "val/labels/a.txt", b"0 .5 .5 .1 .1 .9 1", "triangle"),
         ("yolo", "val/labels/a.txt", b"\n0 40 30 20 20", "Line 2 .* pixels"),
         ("yolo", "val/labels/a.txt", b"2 .5 .5 .1 .1", "class 2"),
         ("voc", "val/a.xml", b"<annotation><object>", "not valid XML"),
@@ -309,3 +302,47 @@ def test_two_folders_that_fit_equally_are_refused(tmp_path):
     shutil.copytree(tmp_path / "one", tmp_path / "two")
     with pytest.raises(InputError, match="could be those in"):
         read_labels(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("degrees", "box"), [(90, (30, 10, 50, 50)), (-45, (18.79, 8.79, 61.21, 51.21))]
+)
+def test_cvats_rotated_box_gives_the_box_around_it(tmp_path, degrees, box):
+    shots = [Shot("r.jpg", [("gnu", 20, 20, 60, 40)]), SHOTS[4]]
+    edit_json(
+        write_coco(tmp_path / "coco", shots) / "train.json",
+        lambda coco: coco["annotations"][0].update(attributes={"rotation": degrees}),
+    )
+    angle = f"<attributes><attribute><name>rotation</name><value>{degrees}</value></attribute>"
+    path = write_voc(tmp_path / "voc", shots) / "train/r.xml"
+    path.write_text(path.read_text().replace("</object>", f"{angle}</attributes></object>"))
+    for form in ("coco", "voc"):
+        assert_reads_as(read_labels(tmp_path / form), [Shot("r.jpg", [("gnu", *box)]), SHOTS[4]])
+
+
+def test_a_second_animal_without_a_box_is_not_background(tmp_path):
+    lost = {"image_id": 2, "category_id": 1, "bbox": []}
+    edit_json(write_coco(tmp_path, SHOTS) / "train.json", lambda c: c["annotations"].append(lost))
+    assert_reads_as(read_labels(tmp_path), [shot for shot in SHOTS if shot.name != "b.jpg"])
+
+
+@pytest.mark.parametrize("form", ["coco", "yolo"])
+def test_windows_1252(tmp_path, form):
+    shots = [Shot(f"{split}.jpg", [("rådjur", 1, 1, 9, 9)], split) for split in ("train", "val")]
+    for path in WRITERS[form](tmp_path, shots).glob("*.*"):
+        path.write_bytes(path.read_text().replace("\\u00e5", "å").encode("cp1252"))
+    assert_reads_as(read_labels(tmp_path), shots)
+
+
+@pytest.mark.parametrize(
+    ("info", "times"),
+    [({}, ["2010-08-07 01:04:14", None]), ({"description": "From roboflow.com"}, [None, None])],
+)
+def test_coco_gives_frames_and_the_cameras_times(tmp_path, info, times):
+    path = write_coco(tmp_path, SHOTS) / "val.json"
+    coco = json.loads(path.read_text()) | {"info": info}
+    coco["images"][0] |= {"frame_num": 0, "date_captured": "2010:08:07 01:04:14"}
+    coco["images"][1] |= {"frame_num": "2", "datetime": "07/08/2010 01:04:15"}
+    entries = read_coco_file(path, coco, Renaming()).entries
+    assert [entry.frame for entry in entries] == [0, 2]
+    assert [entry.time for entry in entries] == times

@@ -1,6 +1,7 @@
 """Pascal VOC: an XML file for each image."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,13 +9,24 @@ from typing import Any, NamedTuple
 from lxml import etree
 
 from mmrtad.errors import InputError
-from mmrtad.labels.loading import MAX_SET_BYTES, load_bytes, load_lines, map_files
-from mmrtad.labels.raw import NO_BOX, NOT_FOUND, UNLABELLED, RawImage, RawLabels, class_key
-from mmrtad.labels.splits import split_named_in
+from mmrtad.labels.loading import first_characters, load_lines, map_files
+from mmrtad.labels.locate import splits_by_folder
+from mmrtad.labels.raw import (
+    NO_BOX,
+    NOT_FOUND,
+    UNLABELLED,
+    RawImage,
+    RawLabels,
+    Renaming,
+    class_key,
+)
+from mmrtad.labels.rotation import enclosing_box
 from mmrtad.utils.images import is_image
 from mmrtad.utils.paths import base_name, folder_of, path_key, stem_key
+from mmrtad.utils.text import MAX_SET_BYTES, load_bytes
 
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
+_CVAT_FILE = os.sep + "annotations.xml"  # a whole set, in another format
 _LABEL_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")
 _IMAGE_FOLDERS = ("jpegimages", "images", "img", "imgs", "pictures", "")
 
@@ -25,16 +37,18 @@ class _Annotation(NamedTuple):
     objects: list[tuple[str, list[float] | None, bool]]  # name, corners, difficult
 
 
-def read_voc(root: Path, files: list[str]) -> RawLabels | None:
+def read_voc(root: Path, files: list[str], renaming: Renaming) -> RawLabels | None:
     """Read the XML files among all the files under `root`; None if none is VOC's."""
     xml_files = [file for file in files if file.lower().endswith(".xml")]
+    xml_files = [file for file in xml_files if not file.endswith(_CVAT_FILE)]
     parsed = {f: a for f, a in zip(xml_files, map_files(_parse, xml_files), strict=True) if a}
     if not parsed:
         return None
-    raw = RawLabels(root, "Pascal VOC")
+    raw = RawLabels(root, "Pascal VOC", renaming)
     spellings = Counter(name for a in parsed.values() for name, _, _ in a.objects)
-    for name in sorted(spellings, key=lambda n: (class_key(n), -spellings[n])):
-        raw.class_index(name)
+    names = {spelling: renaming.apply(spelling) for spelling in spellings}
+    in_order = sorted(spellings, key=lambda n: (class_key(names[n]), -spellings[n]))
+    labels = {spelling: raw.class_index(names[spelling]) for spelling in in_order}
 
     start = len(str(root))
     images: dict[str, list[str]] = defaultdict(list)
@@ -43,17 +57,18 @@ def read_voc(root: Path, files: list[str]) -> RawLabels | None:
     stems = {file: stem_key(file[start:]) for file in parsed}
     found = _pair_with_images(parsed, stems, images)
     listed = _listed_splits(files, start)
-    for file, annotation in parsed.items():
+    by_folder = splits_by_folder([folder_of(stem) for stem in stems.values()])
+    for (file, annotation), split in zip(parsed.items(), by_folder, strict=True):
         if (image := found[file]) is None:
             raw.problems.add(NOT_FOUND, file)
         elif any(corners is None for _, corners, _ in annotation.objects):
             raw.problems.add(NO_BOX, image)
         else:
-            folder, _, name = stems[file].rpartition("/")
-            split = listed.get(_list_key(folder, name)) if listed else split_named_in(folder)
+            if listed:
+                split = listed.get(_list_key(stems[file]))
             entry = raw.add_image(RawImage(image, split, file, annotation.size))
             for label, corners, difficult in annotation.objects:
-                raw.add_box(entry, raw.class_index(label), corners or (), ignored=difficult)
+                raw.add_box(entry, labels[label], corners or (), ignored=difficult)
     for image in _without_xml(images, set(filter(None, found.values()))):
         raw.problems.add(UNLABELLED, image)
     return raw
@@ -98,10 +113,10 @@ def _image_for(stem: str, filename: str, images: dict[str, list[str]]) -> str | 
     return next((path for path in namesakes if path.lower().endswith(suffix)), namesakes[0])
 
 
-def _list_key(folder: str, name: str) -> str:
+def _list_key(stem: str) -> str:
     """An image as the ImageSets folder of its own year's set lists it."""
-    before, _, inside = f"/{folder}/".partition("/annotations/")
-    return path_key(f"{before}/{inside}/{name}")
+    before, _, inside = f"/{stem}".partition("/annotations/")
+    return path_key(f"{before}/{inside}")
 
 
 def _listed_splits(files: list[str], start: int) -> dict[str, str]:
@@ -111,6 +126,8 @@ def _listed_splits(files: list[str], start: int) -> dict[str, str]:
     for name, split in (
         ("trainval", "train"),
         ("test", "test"),
+        ("validation", "val"),
+        ("valid", "val"),
         ("val", "val"),
         ("train", "train"),
     ):
@@ -126,6 +143,9 @@ def _parse(file: str) -> _Annotation | None:
     try:
         root = etree.fromstring(load_bytes(file), _PARSER)
     except etree.XMLSyntaxError as error:
+        first_tag = re.search(r"<(\w+)[\s/>]", first_characters(file))
+        if first_tag and first_tag[1] != "annotation":
+            return None  # some other program's
         raise InputError(f"{file} is not valid XML: {error.msg}.") from error
     if root.tag != "annotation":
         return None
@@ -150,7 +170,7 @@ def _parse(file: str) -> _Annotation | None:
 
 def _parse_object(element: Any) -> tuple[str, list[float] | None, bool]:
     """One pass over the children: lxml's searches cost more than parsing the file."""
-    name, corners, is_difficult = "", None, False
+    name, corners, is_difficult, degrees = "", None, False, 0.0
     for child in element:
         if (tag := child.tag) == "name":
             name = (child.text or "").strip()
@@ -159,6 +179,12 @@ def _parse_object(element: Any) -> tuple[str, list[float] | None, bool]:
         elif tag == "bndbox":
             sides = {side.tag: side.text for side in child}
             corners = [float(sides[side] or "") for side in ("xmin", "ymin", "xmax", "ymax")]
+        elif tag == "attributes":  # CVAT's
+            for attribute in child:
+                if attribute.findtext("name") == "rotation":
+                    degrees = float(attribute.findtext("value") or 0)
+    if corners and degrees:
+        corners = enclosing_box(corners, degrees)
     if not name:
         raise ValueError("an object has no name")
     return name, corners, is_difficult

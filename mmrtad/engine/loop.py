@@ -59,6 +59,8 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         self._iter = self._epoch * len(self.dataloader)  # the batch size may be new on resuming
         for scheduler in self.runner.param_schedulers or ():
             if isinstance(scheduler, FlatCosineLR):
+                if getattr(wrapper := self.runner.optim_wrapper, "is_regrouped", False):
+                    scheduler.base_values = [group["initial_lr"] for group in wrapper.param_groups]
                 scheduler.seek(self._iter)
         if self.compile_options is not None:
             self._compile(self.compile_options)

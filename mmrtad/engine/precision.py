@@ -10,6 +10,7 @@ from mmengine.optim import OptimWrapper
 from torch import nn
 
 from mmrtad.compat.devices import has_fused_adamw, has_native_bf16
+from mmrtad.engine import param_groups  # noqa: F401  registers the constructor
 from mmrtad.errors import InputError
 
 

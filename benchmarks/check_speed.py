@@ -1,7 +1,6 @@
 """Time and peak memory of `mmrtad check` on generated sets with five boxes for each picture."""
 
 import argparse
-import io
 import json
 import os
 import subprocess
@@ -21,16 +20,16 @@ VOC_OBJECT = (
 
 
 def write_sets(root: Path, count: int) -> None:
-    """The same labels under `coco`, `yolo` and `voc`. Every picture is a different file."""
-    random, encoded = np.random.default_rng(0), io.BytesIO()
-    Image.effect_noise((WIDTH, HEIGHT), 4).convert("RGB").save(encoded, "JPEG")
+    """The same labels under `coco`, `yolo`, `voc` and `unsplit`. No two scenes are alike."""
+    random = np.random.default_rng(0)
     for split, numbers in (("train", range(count * 4 // 5)), ("val", range(count * 4 // 5, count))):
         coco, yolo, voc = folders = [root / form / split for form in ("coco", "yolo", "voc")]
         for folder in folders:
             folder.mkdir(parents=True)
         images, annotations = [], []
         for i in numbers:
-            (coco / f"{i}.jpg").write_bytes(encoded.getvalue() + b"%d" % i)
+            patches = Image.fromarray(random.integers(80, 176, (18, 24, 3), dtype=np.uint8))
+            patches.resize((WIDTH, HEIGHT), Image.Resampling.BILINEAR).save(coco / f"{i}.jpg")
             for folder in (yolo, voc):
                 os.link(coco / f"{i}.jpg", folder / f"{i}.jpg")
             rows = random.integers([0, 0, 0, 8, 8], [50, 200, 120, 120, 120], (BOXES, 5)).tolist()
@@ -54,12 +53,17 @@ def write_sets(root: Path, count: int) -> None:
         categories = [{"id": i, "name": name} for i, name in enumerate(CLASSES)]
         content = {"images": images, "annotations": annotations, "categories": categories}
         coco.with_suffix(".json").write_text(json.dumps(content))
+    (root / "unsplit").mkdir()
+    for path in (root / "yolo").glob("*/*"):
+        os.link(path, root / "unsplit" / path.name)
+    (root / "unsplit/classes.txt").write_text("\n".join(CLASSES))
     (root / "yolo/data.yaml").write_text(
         json.dumps({"train": "train", "val": "val", "names": CLASSES})
     )
 
 
 def time_check(folder: Path, count: int) -> str:
+    """Run `check` once, and return a line of its time and memory."""
     start = time.perf_counter()
     with subprocess.Popen(
         [sys.executable, "-m", "mmrtad", "check", folder, "--json"], stdout=subprocess.PIPE
@@ -69,7 +73,8 @@ def time_check(folder: Path, count: int) -> str:
     seconds = time.perf_counter() - start
     assert (summary["images"], summary["boxes"], summary["problems"]) == (count, count * BOXES, [])
     return (
-        f"{folder.name:5} {count:>8,} pictures {seconds:6.1f} s {usage.ru_maxrss / 2**20:6.2f} GB"
+        f"{folder.name:7} {count:>8,} pictures {seconds:6.1f} s"
+        f" ({usage.ru_utime + usage.ru_stime:.1f} s of CPU) {usage.ru_maxrss / 2**20:6.2f} GB"
     )
 
 
@@ -97,7 +102,7 @@ def main() -> None:
                     ],
                     check=True,
                 )
-            for form in ("coco", "yolo", "voc"):
+            for form in ("coco", "yolo", "voc", "unsplit"):
                 time_check(root / form, count)  # brings the files into the system's cache
                 print(time_check(root / form, count), flush=True)
 

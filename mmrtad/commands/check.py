@@ -2,14 +2,18 @@
 
 import json
 from dataclasses import KW_ONLY, asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from mmrtad.labels.options import Data, LabelOptions
-from mmrtad.utils.files import check_output
+from mmrtad.utils.files import atomic_file, check_output, contains, write_atomically
 from mmrtad.utils.options import PATH, SWITCH, AnyPath, Flag, takes
 
 if TYPE_CHECKING:
+    from mmrtad.labels.record import LabelSet
     from mmrtad.labels.summary import LabelSummary
+
+_SHEET_MARK = "mmrtad check --sheet"
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,9 @@ class CheckOptions(LabelOptions):
     sheet: Annotated[
         AnyPath | None, Flag(PATH, "draw pictures with their boxes in a .jpg or .png", "FILE")
     ] = None
+    list: Annotated[
+        AnyPath | None, Flag(PATH, "write each picture's split, station and burst", "FILE.csv")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,17 +38,34 @@ class _Flags(CheckOptions):
 def _check(options: CheckOptions) -> "LabelSummary":
     """Read a labelled set, and return what it holds and what is wrong with it."""
     from mmrtad.labels.reading import read_labels
-    from mmrtad.labels.summary import summarise
+    from mmrtad.labels.summary import LIST_HEADER, image_list, summarise
 
     if options.sheet is not None:
-        check_output(options.sheet, (".jpg", ".jpeg", ".png"))
+        check_output(options.sheet, (".jpg", ".jpeg", ".png"), contains(_SHEET_MARK.encode()))
+    if options.list is not None:
+        check_output(options.list, (".csv",), contains(LIST_HEADER.encode()))
     labels = read_labels(options.data, options)
     if options.sheet is not None:
-        from mmrtad.reports.contact_sheet import contact_sheet
-
-        options.sheet.parent.mkdir(parents=True, exist_ok=True)
-        contact_sheet(labels).save(options.sheet)
+        _write_sheet(labels, options.sheet)
+    if options.list is not None:
+        options.list.parent.mkdir(parents=True, exist_ok=True)
+        table = image_list(labels)
+        encoding = "ascii" if table.isascii() else "utf-8-sig"  # Excel needs the mark for accents
+        write_atomically(options.list, table.encode(encoding, "surrogateescape"))
     return summarise(labels)
+
+
+def _write_sheet(labels: "LabelSet", path: Path) -> None:
+    from PIL import ExifTags, Image
+
+    from mmrtad.reports.contact_sheet import contact_sheet
+
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = _SHEET_MARK
+    sheet = contact_sheet(labels)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_file(path) as file:
+        sheet.save(file, "PNG" if path.suffix.lower() == ".png" else "JPEG", exif=exif)
 
 
 check = takes(CheckOptions)(_check)

@@ -1,23 +1,25 @@
-"""Checks raw labels against its images, and makes records of what survives."""
+"""Checks raw labels against their images, and makes records of what survives."""
 
-import filecmp
+import os
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from mmrtad.errors import InputError, list_first
+from mmrtad.labels.frames import FAR_OUTSIDE, fit_to_images
 from mmrtad.labels.loading import map_files
-from mmrtad.labels.raw import RawImage, RawLabels
-from mmrtad.labels.record import LabelledImage, LabelSet, Problems
-from mmrtad.labels.splits import make_split
+from mmrtad.labels.raw import BOX_ROW, EMPTY_NAMES, NO_BOX, UNLISTED, RawImage, RawLabels
+from mmrtad.labels.record import LabelledImage, LabelSet, SplitBasis, Stated
+from mmrtad.labels.splits import settle_splits
+from mmrtad.survey.appearance import appearances
+from mmrtad.survey.captures import Capture, look_at, survey
+from mmrtad.survey.stations import is_numbered
 from mmrtad.utils.images import Header, inspect_image
 
 MAX_CLASSES = 10_000
 _ROUNDING = 0.5  # pixels by which a box may stick out without being reported
-_FAR_OUTSIDE = 0.1  # of the image's side
-
-# The EXIF orientations in which x and y trade places, and whether each is then mirrored.
-_TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
 
 
 def check_labels(raw: RawLabels) -> LabelSet:
@@ -25,58 +27,39 @@ def check_labels(raw: RawLabels) -> LabelSet:
     if len(raw.classes) > MAX_CLASSES:
         raise InputError(f"{raw.source} has more than the limit of {MAX_CLASSES:,} classes.")
     _refuse_repeats(raw.entries)
-    rows = np.array(raw.rows).reshape(-1, 9)
-    rows = rows[np.argsort(rows[:, 0], kind="stable")]
-    owners, labels, boxes = rows[:, 0].astype(int), rows[:, 1].astype(np.int64), rows[:, 2:6].copy()
-    normalised, ignored, areas = rows[:, 6] > 0, rows[:, 7] > 0, rows[:, 8].copy()
-    _refuse_fractions(raw, boxes[~normalised], owners[~normalised])
-
-    headers: dict[int, Header] = {}
-    sizes = np.full((len(raw.entries), 2), np.nan)
-    starts = np.searchsorted(owners, np.arange(len(raw.entries) + 1)).tolist()
-    inspected = map_files(inspect_image, [entry.path for entry in raw.entries])
-    for i, (entry, header) in enumerate(zip(raw.entries, inspected, strict=True)):
-        own = slice(starts[i], starts[i + 1])
-        if isinstance(header, str):
-            raw.problems.add("unreadable picture, left out", f"{entry.path} ({header})")
-        elif _reconcile(entry, header, boxes[own], areas[own], normalised[own], raw.problems):
-            headers[i], sizes[i] = header, header[:2]
-    limits = np.tile(sizes[owners], 2)
-    boxes[normalised] *= limits[normalised]
-    usable = _clip(raw, boxes, limits, owners)
-
-    boxed = np.unique(labels[usable & ~ignored])
-    if not len(boxed):
-        found = list_first(f"{p.count} x {p.kind} ({p.examples[0]})" for p in raw.problems.values())
-        raise InputError(f"{raw.source} has no usable box{': ' + found if found else ''}.")
+    rows = np.array(raw.rows).view(BOX_ROW)
+    rows = rows[np.argsort(rows["image"], kind="stable")]
+    _refuse_fractions(raw, rows[rows["normalised"] == 0])
+    headers, thumbnails = _inspect(raw)
+    for i in fit_to_images(raw, headers, [rows[own] for own in _slices(raw, rows)]):
+        del headers[i]
+    usable = _clip(raw, rows, headers)
+    lost = set(rows["image"][~usable].astype(int).tolist())
+    rows = rows[usable]
     # A region of a class that has no object still keeps its pixels out of the background.
-    classes = np.union1d(boxed, labels[usable])
-    boxes, areas, ignored = boxes[usable], areas[usable], ignored[usable]
-    labels = np.searchsorted(classes, labels[usable])
-    areas = np.where(areas > 0, areas, (boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
-    starts = np.searchsorted(owners[usable], np.arange(len(raw.entries) + 1)).tolist()
-    by_split: dict[str | None, list[LabelledImage]] = {}
-    for i, header in headers.items():
-        entry, own = raw.entries[i], slice(starts[i], starts[i + 1])
-        image = LabelledImage(
-            entry.path, *header[:2], boxes[own], labels[own], ignored[own], areas[own]
-        )
-        image.fingerprint = header.fingerprint
-        image.location, image.sequence = entry.location, entry.sequence
-        by_split.setdefault(entry.split, []).append(image)
+    classes = np.unique(rows["label"]).astype(int)
+    rows["label"] = np.searchsorted(classes, rows["label"])
+    unmended = _records(raw, rows, headers)
+    repeating = _with_repeated_boxes(rows)
 
-    splits = _settle_splits(by_split, raw)
-    _report_leaks(splits, raw.problems)
-    return LabelSet(
-        raw.source,
-        raw.format,
-        [raw.classes[i] for i in classes],
-        raw.classes,
-        splits,
-        raw.problems,
-        raw.notes,
-        held_out=by_split.keys() <= {"val", "test"},
-    )
+    images: dict[int, LabelledImage] = {}
+    for i, image in unmended.items():
+        if i not in thumbnails:
+            continue
+        if image.stated.split == UNLISTED:
+            raw.problems.add("picture in no split, left out", image.path)
+        elif i in lost and not image.has_objects:
+            raw.problems.add("picture whose only animals lost their boxes, left out", image.path)
+        else:
+            once = _without_repeats(image, raw) if i in repeating else image
+            images[i] = _without_background(once, raw) if i in lost else once
+    _count_ignored(raw, rows)
+    _refuse_unusable(raw, list(images.values()))
+    fixed_cameras = _survey(raw, images, headers, thumbnails)
+    names = [raw.classes[i] for i in classes]
+    labels = LabelSet(raw.source, raw.format, names, raw.classes, {}, raw.problems, raw.notes)
+    labels.fixed_cameras = fixed_cameras
+    return settle_splits(labels, SplitBasis(list(images.values()), list(unmended.values())))
 
 
 def _refuse_repeats(entries: Sequence[RawImage]) -> None:
@@ -88,8 +71,9 @@ def _refuse_repeats(entries: Sequence[RawImage]) -> None:
             raise InputError(f"The picture {entry.path} is listed twice in {origins}.")
 
 
-def _refuse_fractions(raw: RawLabels, pixel_boxes: np.ndarray, owners: np.ndarray) -> None:
+def _refuse_fractions(raw: RawLabels, pixel_rows: np.ndarray) -> None:
     """Refuse a label file whose boxes all lie in the image's first pixel or two."""
+    pixel_boxes, owners = pixel_rows["corners"], pixel_rows["image"].astype(int)
     largest = np.zeros(len(raw.entries))
     has_size = (pixel_boxes[:, 2:] > pixel_boxes[:, :2]).all(axis=1)
     np.maximum.at(largest, owners[has_size], pixel_boxes[has_size].max(axis=1, initial=0))
@@ -103,59 +87,47 @@ def _refuse_fractions(raw: RawLabels, pixel_boxes: np.ndarray, owners: np.ndarra
             )
 
 
-def _reconcile(
-    entry: RawImage,
-    header: Header,
-    boxes: np.ndarray,
-    areas: np.ndarray,
-    normalised: np.ndarray,
-    problems: Problems,
-) -> bool:
-    """Move an image's boxes, in place, from the stated frame to the upright image's."""
-    upright = header[:2]
-    if entry.stated_size in (None, upright) or normalised.all():
-        if header.orientation != 1 and len(boxes) and entry.stated_size is None:
-            problems.add(
-                "EXIF-rotated picture, boxes taken as drawn on the upright one", entry.path
-            )
-        return True
-    assert entry.stated_size is not None
-    stated = np.array(entry.stated_size)
-    conflict = f"{entry.path} is {upright[0]}x{upright[1]}, stated {stated[0]:g}x{stated[1]:g}"
-    if _same_shape(stated, np.array(upright)):
-        problems.add("picture resized since labelling, boxes scaled to it", conflict)
-    elif header.orientation in _TURNS and _same_shape(stated[::-1], np.array(upright)):
-        if (boxes[:, 2:] > stated * (1 + _FAR_OUTSIDE)).any():
-            problems.add(
-                "boxes fit the EXIF-rotated picture but not its stated size, left out", conflict
-            )
-            return False
-        stated = stated[::-1]
-        boxes[:] = boxes[:, [1, 0, 3, 2]]
-        for axis in np.flatnonzero(_TURNS[header.orientation]):
-            boxes[:, [axis, axis + 2]] = stated[axis] - boxes[:, [axis + 2, axis]]
-        problems.add("labelled before EXIF rotation, boxes turned upright", conflict)
-    else:
-        problems.add("stated size conflicts with the picture's, left out", conflict)
-        return False
-    boxes *= np.tile(upright / stated, 2)
-    areas *= (upright / stated).prod()
-    return True
+def _refuse_unusable(raw: RawLabels, images: list[LabelledImage]) -> None:
+    """Refuse a set that has lost all its animals. One of empty frames only never had any."""
+    if any(image.has_objects for image in images):
+        return
+    if not images or raw.rows or NO_BOX in raw.problems:
+        found = list_first(f"{p.count} x {p.kind} ({p.examples[0]})" for p in raw.problems.values())
+        raise InputError(f"{raw.source} has no usable box{': ' + found if found else ''}.")
 
 
-def _same_shape(a: np.ndarray, b: np.ndarray) -> bool:
-    """Whether one is the other resized, to within rounding."""
-    small, large = (a, b) if a.max() < b.max() else (b, a)
-    return bool(np.abs(large * small.max() / large.max() - small).max() <= 1.5)
+def _inspect(raw: RawLabels) -> tuple[dict[int, Header], dict[int, bytes]]:
+    """Return, by entry, the headers that can be read and the thumbnails of the whole images."""
+    headers, thumbnails = {}, {}
+    paths = [entry.path for entry in raw.entries]
+    for i, (path, seen) in enumerate(zip(paths, map_files(look_at, paths), strict=True)):
+        if isinstance(seen, str):
+            raw.problems.add("unreadable picture, left out", f"{path} ({seen})")
+            if not isinstance(header := inspect_image(path), str):
+                headers[i] = header  # for `SplitBasis.unmended`
+        else:
+            headers[i], thumbnails[i] = seen
+    return headers, thumbnails
 
 
-def _clip(raw: RawLabels, boxes: np.ndarray, limits: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """Clip boxes in place, count the faults, and return which boxes are usable."""
+def _slices(raw: RawLabels, rows: np.ndarray) -> list[slice]:
+    """Return where each entry's boxes are, among sorted rows."""
+    starts = np.searchsorted(rows["image"], np.arange(len(raw.entries) + 1)).tolist()
+    return [slice(start, end) for start, end in pairwise(starts)]
+
+
+def _clip(raw: RawLabels, rows: np.ndarray, headers: dict[int, Header]) -> np.ndarray:
+    """Bring boxes to pixels and clip them, in place. Return which are usable; count the rest."""
+    sizes = np.full((len(raw.entries), 2), np.nan)
+    sizes[list(headers)] = np.reshape([header[:2] for header in headers.values()], (-1, 2))
+    boxes, owners = rows["corners"], rows["image"].astype(int)
+    limits, normalised = np.tile(sizes[owners], 2), rows["normalised"] > 0
+    boxes[normalised] *= limits[normalised]
     has_image = np.isfinite(limits[:, 0])
     finite = has_image & np.isfinite(boxes).all(axis=1)
     has_size = finite & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
     excess = np.maximum(-boxes, boxes - limits)
-    far_outside = has_size & (excess > _FAR_OUTSIDE * limits).any(axis=1)
+    far_outside = has_size & (excess > FAR_OUTSIDE * limits).any(axis=1)
     if far_outside.sum() >= max(10, has_size.sum() / 3):
         raise InputError(
             f"{far_outside.sum()} of {has_size.sum()} boxes in {raw.source} reach far outside"
@@ -176,25 +148,98 @@ def _clip(raw: RawLabels, boxes: np.ndarray, limits: np.ndarray, owners: np.ndar
     return usable
 
 
-def _settle_splits(
-    found: dict[str | None, list[LabelledImage]], raw: RawLabels
-) -> dict[str, list[LabelledImage]]:
-    if "train" not in found or not found.keys() & {"val", "test"}:
-        splits, note = make_split([image for group in found.values() for image in group])
-        raw.notes.append(note)
-        return splits
-    for image in found.pop(None, ()):
-        raw.problems.add("picture in no split, left out", image.path)
-    if "val" not in found:
-        found["val"] = found.pop("test")
-        raw.notes.append("The data has no val split, so its test split serves as one.")
-    return {split: found[split] for split in ("train", "val", "test") if split in found}
+def _records(
+    raw: RawLabels, rows: np.ndarray, headers: dict[int, Header]
+) -> dict[int, LabelledImage]:
+    boxes, labels = rows["corners"].copy(), rows["label"].astype(np.int64)
+    ignored, slices = rows["ignored"] > 0, _slices(raw, rows)
+    areas = np.where(rows["area"] > 0, rows["area"], (boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
+    images = {}
+    for i, header in headers.items():
+        entry, own = raw.entries[i], slices[i]
+        images[i] = LabelledImage(
+            entry.path,
+            header.width,
+            header.height,
+            boxes[own],
+            labels[own],
+            ignored[own],
+            areas[own],
+            header.fingerprint,
+            has_person=entry.has_person,
+            stated=Stated(entry.split, entry.location, entry.sequence),
+        )
+    return images
 
 
-def _report_leaks(splits: dict[str, list[LabelledImage]], problems: Problems) -> None:
-    trained = {image.fingerprint: image.path for image in splits["train"]}
-    for split in ("val", "test"):
-        for image in splits.get(split, ()):
-            twin = trained.get(image.fingerprint)
-            if twin and filecmp.cmp(twin, image.path, shallow=False):
-                problems.add(f"same picture in train and {split}", f"{twin} = {image.path}")
+def _with_repeated_boxes(rows: np.ndarray) -> set[int]:
+    """Return the entries that may have a box twice: a quick test, for all boxes at once."""
+    mixed = (rows["corners"] * np.sqrt([2, 3, 5, 7])).sum(axis=1) + rows["label"]
+    keys = np.sort(rows["image"] + 1j * mixed)
+    return set(keys[1:][keys[1:] == keys[:-1]].real.astype(int).tolist())
+
+
+def _without_repeats(image: LabelledImage, raw: RawLabels) -> LabelledImage:
+    rows = np.column_stack([image.boxes, image.labels, image.ignored])
+    kept = np.sort(np.unique(rows, axis=0, return_index=True)[1])
+    for _ in range(len(rows) - len(kept)):
+        raw.problems.add("duplicate box, used once", image.path)
+    return replace(
+        image,
+        boxes=image.boxes[kept],
+        labels=image.labels[kept],
+        ignored=image.ignored[kept],
+        areas=image.areas[kept],
+    )
+
+
+def _without_background(image: LabelledImage, raw: RawLabels) -> LabelledImage:
+    """Ignore all of an image but its boxes: the animal whose box was lost may be anywhere."""
+    raw.problems.add("picture that lost a box, not used as background", image.path)
+    return replace(
+        image,
+        boxes=np.vstack([image.boxes, [0, 0, image.width, image.height]]),
+        labels=np.append(image.labels, image.labels[0]),
+        ignored=np.append(image.ignored, True),
+        areas=np.append(image.areas, image.width * image.height),
+    )
+
+
+def _count_ignored(raw: RawLabels, rows: np.ndarray) -> None:
+    for owner in rows["image"][rows["ignored"] == 1].astype(int).tolist():
+        kind = "crowd, difficult or doubtful box, ignored: neither animal nor background"
+        raw.problems.add(kind, raw.entries[owner].path)
+
+
+def _survey(
+    raw: RawLabels,
+    images: dict[int, LabelledImage],
+    headers: dict[int, Header],
+    thumbnails: dict[int, bytes],
+) -> bool:
+    """Fill in where and when each image was taken. Return whether most cameras were fixed."""
+    folder, captures = str(raw.source if raw.source.is_dir() else raw.source.parent), []
+    for i in images:
+        entry, header = raw.entries[i], headers[i]
+        place = entry.location, entry.sequence, entry.frame
+        time = entry.time or header.taken
+        captures.append(Capture(entry.path, _root(folder, entry), *place, time, header.camera))
+    looks = appearances([thumbnails.pop(i) for i in images])
+    survey(captures, looks, species=[*raw.classes, *raw.renaming.seen, *EMPTY_NAMES])
+    for image, capture, look in zip(images.values(), captures, looks, strict=True):
+        image.location, image.sequence = capture.station, capture.burst
+        image.frame, image.time, image.appearance = capture.frame, capture.time, look.tobytes()
+    return sum(capture.is_fixed for capture in captures) > len(captures) / 2
+
+
+def _root(folder: str, entry: RawImage) -> str:
+    """Return the folder that an image's station is named from."""
+    if entry.root is not None:  # one of several sources, which may each be a station's folder
+        parent, name = os.path.split(entry.root)
+        folder = parent if is_numbered(name) else entry.root
+    if entry.path.startswith(folder + os.sep):
+        return folder
+    try:
+        return os.path.commonpath([os.path.dirname(entry.origin), entry.path])
+    except ValueError:  # on two drives
+        return os.path.dirname(entry.path)

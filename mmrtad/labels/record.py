@@ -1,14 +1,24 @@
 """What every reader yields."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from mmrtad.errors import InputError
 
 _MAX_EXAMPLES = 5
+
+
+class Stated(NamedTuple):
+    """What the label file itself says of an image."""
+
+    split: str | None = None
+    location: str | None = None
+    sequence: str | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -23,8 +33,28 @@ class LabelledImage:
     ignored: np.ndarray  # (K,) crowd, difficult or doubtful: neither object nor background
     areas: np.ndarray  # (K,) as the file states them, or the box's; for AP by size
     fingerprint: bytes = b""
-    location: str | None = None
-    sequence: str | None = None
+    location: str | None = None  # the station
+    sequence: str | None = None  # the burst; unique within a station, and None for a lone image
+    frame: int | None = None  # its place in the burst
+    time: str | None = None  # by the camera's clock, as "YYYY-MM-DD HH:MM:SS"
+    has_person: bool = False  # by a box or tag, even one that is not kept
+    stated: Stated = field(default=Stated())
+    appearance: bytes = b""  # one `survey.appearance.APPEARANCE`
+
+    @property
+    def has_objects(self) -> bool:
+        """Whether it has a box that is not an ignored region."""
+        return not all(self.ignored.tolist())
+
+
+@dataclass(frozen=True)
+class SplitBasis:
+    """All that the splits are decided from, so that they can be decided again."""
+
+    images: list[LabelledImage]  # that passed the checks, in the order of the label files
+    unmended: list[LabelledImage]  # with those, and the boxes, that 0.2.0 did not leave out
+    known: Mapping[bytes, str] = field(default_factory=dict)  # a model's splits, by fingerprint
+    for_training: bool = False  # both train and val are needed
 
 
 @dataclass
@@ -55,10 +85,14 @@ class LabelSet:
     format: str
     classes: list[str]  # those that have boxes
     declared_classes: list[str]
-    splits: dict[str, list[LabelledImage]]  # train, and val and test where there are any
+    splits: dict[str, list[LabelledImage]]  # train, val and test, where there are any
     problems: Problems
     notes: list[str]
     held_out: bool = False  # all of it is named as validation or test data
+    made_split: bool = False  # some images were given their split, as the data states none
+    fixed_cameras: bool = False  # most images come in series of one unmoving view
+    basis: SplitBasis | None = field(default=None, repr=False)
+    digest_in_0_2: str | None = None  # see `with_split_of_0_2`
 
     def images(self, split: str = "all") -> list[LabelledImage]:
         """Return the images of one split, of several (`val+test`), or of `all`."""
@@ -72,11 +106,14 @@ class LabelSet:
 
     def box_counts(self, split: str = "all") -> list[int]:
         """Count the usable boxes of each class."""
-        labels = np.concatenate([image.labels[~image.ignored] for image in self.images(split)])
+        objects = [image.labels[~image.ignored] for image in self.images(split)]
+        labels = np.concatenate([np.zeros(0, np.int64), *objects])
         return np.bincount(labels, minlength=len(self.classes)).tolist()
 
     def digest(self) -> str:
         """Hash the images, labels and splits, but not the folder that they are in."""
+        if self.digest_in_0_2:
+            return self.digest_in_0_2
         digest = hashlib.sha256(repr(self.classes).encode())
         for split, images in self.splits.items():
             digest.update(split.encode())

@@ -1,9 +1,14 @@
 """What a labelled set holds and what is wrong with it, as data and as text."""
 
+import csv
+import io
 from dataclasses import dataclass
+from pathlib import Path
 
 from mmrtad.labels.record import LabelSet, Problem
-from mmrtad.utils.formatting import text_table
+from mmrtad.utils.formatting import as_text, text_table
+
+LIST_HEADER = "file,split,station,burst,time\r\n"
 
 
 @dataclass(frozen=True)
@@ -14,6 +19,9 @@ class LabelSummary:
         boxes: The usable ones, over all splits.
         classes: Those that have boxes.
         splits: For each, `images`, `empty_images`, `boxes` and `boxes_per_class`.
+        stations: How many were found.
+        without_time: The images whose capture time is not recorded.
+        fixed_cameras: Whether most images come in series of one unmoving view.
     """
 
     source: str
@@ -25,6 +33,9 @@ class LabelSummary:
     splits: dict[str, dict]
     problems: list[Problem]
     notes: list[str]
+    stations: int
+    without_time: int
+    fixed_cameras: bool
 
     def __str__(self) -> str:
         splits = self.splits.values()
@@ -34,6 +45,11 @@ class LabelSummary:
         for name in self.classes:
             rows.append([f"  {name}", *(split["boxes_per_class"][name] for split in splits)])
         lines = [f"{self.source} ({self.format})", text_table(rows), *self.notes]
+        if self.fixed_cameras:
+            lines.append(
+                f"From fixed cameras. Stations: {self.stations}."
+                f" Pictures without a time: {self.without_time}."
+            )
         for problem in self.problems:
             lines.append(f"{problem.count} x {problem.kind}:")
             lines += [f"    {example}" for example in problem.examples]
@@ -66,4 +82,22 @@ def summarise(labels: LabelSet) -> LabelSummary:
         splits=splits,
         problems=list(labels.problems.values()),
         notes=notes,
+        stations=len({image.location for image in labels.images()} - {None}),
+        without_time=sum(image.time is None for image in labels.images()),
+        fixed_cameras=labels.fixed_cameras,
     )
+
+
+def image_list(labels: LabelSet) -> str:
+    """Return a CSV table of each image's split, station, burst and time."""
+    folder = labels.source if labels.source.is_dir() else labels.source.parent
+    table = io.StringIO()
+    table.write(LIST_HEADER)
+    writer = csv.writer(table)
+    for split, images in labels.splits.items():
+        for image in images:
+            path = Path(image.path)
+            file = (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+            burst = image.sequence or file  # a lone image is a burst of one
+            writer.writerow(map(as_text, (file, split, image.location, burst, image.time)))
+    return table.getvalue()

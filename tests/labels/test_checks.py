@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -23,6 +22,7 @@ from mmrtad.labels.summary import summarise
 from mmrtad.utils.images import read_image
 
 SHOTS = small_set()
+PATCH = (8, 16, 32, 32)
 
 
 @pytest.fixture
@@ -95,13 +95,41 @@ def test_faulty_boxes_are_counted_by_reason(edited):
     faulty = [[5, 5, 0, 9], [70, -3, 14, 20], [90, 5, 5, 5], [float("nan"), 1, 5, 5]]
     labels = edited(
         lambda c: c["annotations"].extend(
-            {"image_id": 3, "category_id": 1, "bbox": b} for b in faulty
+            {"image_id": 2, "category_id": 1, "bbox": b} for b in faulty
         )
     )
-    assert labels.images("train")[2].boxes.tolist() == [[70, 0, 80, 17]]
+    image = labels.images("train")[1]
+    assert image.boxes.tolist() == [[5, 5, 25, 45], [70, 0, 80, 17], [0, 0, 80, 60]]
+    assert image.ignored.tolist() == [False, False, True]
     assert [
         problem(labels, words).count for words in ("zero-size", "clipped", "outside", "not numbers")
     ] == [1] * 4
+
+
+@pytest.mark.parametrize("box", [[5, 5, 0, 0], [9, 9, -4, 4], [90, 5, 5, 5], [float("nan")] * 4])
+def test_picture_whose_only_box_is_lost_is_not_an_empty_frame(edited, box):
+    labels = edited(lambda c: c["annotations"][2].update(bbox=box))
+    assert_reads_as(labels, [shot for shot in SHOTS if shot.name != "b.jpg"])
+    assert problem(labels, "lost their boxes").count == 1
+
+
+def test_repeated_boxes_are_used_once_and_counted(edited):
+    other_class = {"image_id": 2, "category_id": 2, "bbox": [5, 5, 20, 40]}
+    labels = edited(lambda c: c.update(annotations=[*c["annotations"] * 2, other_class]))
+    assert [image.labels.tolist() for image in labels.images("train")] == [[1, 0], [0, 1], []]
+    assert problem(labels, "duplicate").count == 3
+
+
+def test_set_of_empty_frames_is_read(tmp_path):
+    write_coco(tmp_path, [Shot(f"{i}.jpg", split="val") for i in range(3)], classes=["gnu"])
+    summary = summarise(read_labels(tmp_path))
+    assert (summary.classes, summary.boxes, summary.splits["val"]["empty_images"]) == ([], 0, 3)
+
+
+def test_digest_follows_the_boxes(tmp_path):
+    before = read_labels(write_coco(tmp_path, SHOTS)).digest()
+    edit_json(tmp_path / "val.json", lambda c: c["annotations"][0].update(bbox=[1, 2, 30, 40]))
+    assert read_labels(tmp_path).digest() != before
 
 
 def test_set_in_which_nothing_survives_is_refused(tmp_path):
@@ -129,6 +157,7 @@ def test_species_without_a_box_is_not_background(tmp_path):
 def test_crowd_and_difficult_regions_are_marked(edited, tmp_path):
     labels = edited(lambda c: c["annotations"][1].update(iscrowd=1))
     assert labels.images("train")[0].ignored.tolist() == [False, True]
+    assert problem(labels, "crowd").count == 1
     path = write_voc(tmp_path / "voc", SHOTS) / "train/a.xml"
     path.write_text(path.read_text().replace("<difficult>0", "<difficult>1", 1))
     labels = read_labels(tmp_path / "voc")
@@ -136,15 +165,15 @@ def test_crowd_and_difficult_regions_are_marked(edited, tmp_path):
     assert summarise(labels).boxes == 4
 
 
-def one_image_set(root, stated_size, box, orientation=1, suffix=".jpg"):
+def one_image_set(root, stated_size, box, orientation=1, suffix=".jpg", others=(), **info):
     """An 80 x 60 file, black but for a white patch from (8, 16) to (32, 32)."""
     image, exif = Image.new("RGB", (80, 60)), Image.Exif()
     ImageDraw.Draw(image).rectangle((8, 16, 31, 31), "white")
     exif[0x0112] = orientation
     image.save(root / f"a{suffix}", exif=exif)
     save_image(root / "b.jpg")
-    shots = [Shot(f"a{suffix}", [("gnu", *box)], size=stated_size), SHOTS[1]]
-    (root / "labels.json").write_text(json.dumps(coco_content(shots)))
+    shots = [Shot(f"a{suffix}", [("gnu", *b) for b in (box, *others)], size=stated_size), SHOTS[1]]
+    (root / "labels.json").write_text(json.dumps(coco_content(shots) | {"info": info}))
     return read_labels(root)
 
 
@@ -156,7 +185,8 @@ def white_box(path):
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_boxes_land_on_the_animal_in_rotated_pictures(tmp_path, orientation, suffix):
     path = tmp_path / f"a{suffix}"
-    cases = [one_image_set(tmp_path, (80, 60), (8, 16, 32, 32), orientation, suffix)]
+    only_as_stored = [(70, 0, 80, 9)]
+    cases = [one_image_set(tmp_path, (80, 60), PATCH, orientation, suffix, only_as_stored)]
     if orientation <= 4 or suffix == ".tif":  # nothing shows which frame the boxes were drawn in
         cases.clear()
     cases.append(
@@ -165,6 +195,19 @@ def test_boxes_land_on_the_animal_in_rotated_pictures(tmp_path, orientation, suf
     for labels in cases:
         (image,) = (p for p in labels.images() if p.path == str(path))
         np.testing.assert_allclose(image.boxes[0], white_box(path), atol=1)
+
+
+@pytest.mark.parametrize("sign", [{"contributor": "Label Studio"}, {"others": [(0, 70, 9, 80)]}])
+def test_upright_boxes_stay_though_the_stored_size_is_stated(tmp_path, sign):
+    labels = one_image_set(tmp_path, (80, 60), (28, 8, 44, 32), 6, **sign)
+    (image,) = (p for p in labels.images() if p.path.endswith("a.jpg"))
+    np.testing.assert_allclose(image.boxes[0], white_box(image.path), atol=1)
+
+
+def test_boxes_that_fit_either_frame_are_not_guessed(tmp_path):
+    labels = one_image_set(tmp_path, (80, 60), PATCH, 6)
+    assert len(labels.images()) == 1
+    assert problem(labels, "swap its width and height").count == 1
 
 
 def test_swapped_size_without_exif_names_the_conflict(tmp_path):
@@ -177,9 +220,19 @@ def test_boxes_follow_a_picture_that_was_scaled_down(tmp_path):
     labels = one_image_set(tmp_path, (800, 600), (80, 160, 320, 320))
     (image,) = (p for p in labels.images() if p.path.endswith("a.jpg"))
     np.testing.assert_allclose(image.boxes[0], [8, 16, 32, 32])
+    assert image.areas[0] == pytest.approx(24 * 16)
 
 
-@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b"text"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda b: b"",
+        lambda b: b[: len(b) // 2],
+        lambda b: b"text",
+        lambda b: b[: len(b) // 2] + b[-2:],
+        lambda b: b[:1000] + b[2000:],
+    ],
+)
 def test_unreadable_picture_is_reported_and_left_out(tmp_path, damage):
     path = write_coco(tmp_path, SHOTS) / "train/b.jpg"
     path.write_bytes(damage(path.read_bytes()))
@@ -197,34 +250,6 @@ def test_spellings_of_a_class_are_merged_and_reported(tmp_path):
     )
     assert labels.classes == ["zebra"] and labels.box_counts() == [4]
     assert problem(labels, "merged").examples == ["'Zebra' as 'zebra'"]
-
-
-@pytest.mark.parametrize(
-    ("locations", "sequences", "unit"),
-    [(5, 10, "location"), (1, 10, "sequence"), (1, 1, "picture")],
-)
-def test_missing_split_is_made_by_the_largest_unit(tmp_path, locations, sequences, unit):
-    def place(coco):
-        for i, image in enumerate(coco["images"]):
-            image.update(location=i % locations, seq_id=f"s{i % sequences}")
-
-    shots = [Shot(f"{i}.jpg", SHOTS[1].boxes) for i in range(30)]
-    edit_json(write_coco(tmp_path / "one", shots, "labels.json", "images") / "labels.json", place)
-    labels = read_labels(tmp_path / "one")
-    assert f"by {unit}" in labels.notes[0]
-    assert [len(labels.images(split)) for split in ("train", "val")] == [24, 6]
-    train, val = ({getattr(p, unit, p.path) for p in labels.images(s)} for s in ("train", "val"))
-    assert not train & val
-    assert (
-        read_labels(shutil.copytree(tmp_path / "one", tmp_path / "moved")).digest()
-        == labels.digest()
-    )
-
-
-def test_picture_in_both_splits_is_reported(tmp_path):
-    shutil.copyfile(write_coco(tmp_path, SHOTS) / "train/b.jpg", tmp_path / "val/c.jpg")
-    (example,) = problem(read_labels(tmp_path), "train and val").examples
-    assert "b.jpg" in example and "c.jpg" in example
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -39,7 +39,7 @@ _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
 
 
 def _tidy(name: str) -> str:
-    return " ".join(_INVISIBLE.sub(" ", name).split())
+    return " ".join(_INVISIBLE.sub(" ", unicodedata.normalize("NFC", name)).split())
 
 
 def class_key(name: str) -> str:
@@ -53,7 +53,7 @@ def means_empty(name: str) -> bool:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[-_ ]|s$", "", class_key(name))
+    return re.sub(r"[-_. ]|s$", "", class_key(name))
 
 
 _EMPTY_LETTERS = frozenset(map(_letters, EMPTY_NAMES))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 from mmrtad.errors import InputError
 from mmrtad.labels.checks import check_labels
@@ -21,7 +20,6 @@ from mmrtad.utils.paths import absolute_paths
 
 _YAML = (".yaml", ".yml")
 _TAG_OPTIONS = ("species", "file_column", "species_column", "species_level")
-_in_use: WeakValueDictionary[str, LabelSet] = WeakValueDictionary()
 
 
 @gc_paused()
@@ -45,15 +43,6 @@ def read_labels(data: AnyPaths, options: LabelOptions | None = None) -> LabelSet
     raw = merge_sources(sources)
     settle_classes(raw, options.drop)
     return check_labels(raw)
-
-
-def shared_labels(data: AnyPaths, options: LabelOptions | None = None) -> LabelSet:
-    """`read_labels`, but the same object for as long as a caller holds it."""
-    key = repr((absolute_paths(data), options.label_settings() if options else {}))
-    labels = _in_use.get(key)
-    if labels is None:
-        labels = _in_use[key] = read_labels(data, options)
-    return labels
 
 
 def _take_split_from_folder(folder: Path, source: RawLabels) -> None:

@@ -49,7 +49,7 @@ _LOCATION = (
 _SEQUENCE = ("seq(uence)?(id)?", "eventid")
 _CONFIDENCE = "(max|det|detection|detector|class|classification|prediction)*(conf(idence)?|score)"
 _BOX = "bbox.*|[xy](min|1)?"
-_SIGNS_OF_TAGS = re.compile("tag|species|label|annot|record|observ", re.IGNORECASE)
+_NAMED_AS_TAGS = re.compile(r"(?<![a-z])(tag|species|label|annot)", re.IGNORECASE)
 _FRACTION = re.compile(r"0?[.,]\d+")
 _NOT_A_NAME = re.compile(r"[\W\d_tTzZ]*(am|pm)?|true|false|yes|no", re.IGNORECASE)
 
@@ -121,39 +121,48 @@ def _column_names(options: LabelOptions) -> tuple[Sequence[str], dict[str, Seque
 
 
 def _read_if_tags(path: Path, options: LabelOptions, raw: RawLabels) -> Table | None:
-    """Read a table that tags images. One that may, under unknown headers, is refused."""
+    """Read a table that tags images, and refuse one that may: folders must not stand in for it."""
     files, species = _column_names(options)
+    is_named_as_tags = _NAMED_AS_TAGS.search(path.name) is not None
     try:
         table = read_table(path, {"file": files})
     except NoHeaderError as error:
-        if not any(map(is_image, chain.from_iterable(error.first_rows))):
-            return None
-        raise InputError(
-            f"{path} lists pictures under unknown headers; name them with --file-column and"
-            " --species-column, or take the species from folders with --species-level."
-        ) from None
+        is_blank = not any(map(any, error.first_rows))
+        if _lists_images(error.first_rows) or (is_blank and is_named_as_tags):
+            raise _unknown_columns(path, "file", error.first_rows[:1]) from None
+        return None
     except InputError as error:
-        if _SIGNS_OF_TAGS.search(path.name) or ".jpg" in first_characters(path).lower():
+        if is_named_as_tags or ".jpg" in first_characters(path).lower():
             raise
         raw.problems.add("table that cannot be read, passed over", error)
         return None
-    cells = [row[i] for i in table.find(*species["species"]) for row in table.rows]
-    is_numbered = bool(cells) and all(cell.isdecimal() or not cell for cell in cells)
-    if is_model_made(table) or (is_numbered and table.find(*_SPECIES) == table.find("category")):
+    columns = table.find(*species["species"])
+    is_numbered = (
+        columns == table.find("category") and "".join(table.column("category")).isdecimal()
+    )
+    if is_model_made(table) or is_numbered:
         raw.notes.append(f"{path.name} holds a model's output, so it is not taken for tags.")
         return None
-    if cells:
+    if columns:
         return read_tag_table(path, options) if options.species_column else table
-    if not any(map(is_image, chain.from_iterable(table.rows))):
-        return None
     known = (*files, *_FOLDER, *_LOCATION, *_SEQUENCE, "split", "burst")
     others = set(range(len(table.headers))).difference(*(table.find(name) for name in known))
-    if all(_NOT_A_NAME.fullmatch(row[i]) for row in table.rows for i in others):
-        return None
-    headers = list_first((table.headers[i] for i in sorted(others)), 12)
-    raise InputError(
-        f"{path} lists pictures, but has no known species column among {headers}; name it with"
-        " --species-column, or take the species from folders with --species-level."
+    has_names = not all(_NOT_A_NAME.fullmatch(row[i]) for row in table.rows for i in others)
+    if _lists_images(table.rows) and (has_names or is_named_as_tags):
+        raise _unknown_columns(path, "species", [table.headers])
+    return None
+
+
+def _lists_images(rows: Sequence[list[str]]) -> bool:
+    return any(map(is_image, chain.from_iterable(rows)))
+
+
+def _unknown_columns(path: Path, role: str, rows: Sequence[list[str]]) -> InputError:
+    headers = list_first(chain.from_iterable(rows), 12) or "none"
+    return InputError(
+        f"{path} may hold tags, but has no known {role} column (it has {headers}); name the"
+        " columns with --file-column and --species-column, or take the species from folders"
+        " with --species-level."
     )
 
 
@@ -168,7 +177,7 @@ def _tags_by_path(table: Table, options: LabelOptions, raw: RawLabels) -> dict[s
     meaning = cache(lambda tag: species_in(tag, raw.renaming))
     # Two spellings of one site must not fall on both sides of a split.
     spellings: dict[str, str] = {}
-    location_of = cache(lambda cell: spellings.setdefault(class_key(cell), cell))
+    location_of = cache(lambda cell: spellings.setdefault(class_key(cell).rstrip("."), cell))
     tags: dict[str, Tags] = {}
     for row, file, folder, is_empty, location, sequence, time in zip(
         table.rows,

@@ -67,6 +67,8 @@ def _known_kind(file: str) -> str | None:
     if file.lower().endswith(_ARCHIVES):
         return "is an archive (such as a zip); unpack it, and give the folder"
     start = first_characters(file)
+    if not start.strip():
+        return "is empty"
     for suffix, words, kind in _KINDS:
         if file.lower().endswith(suffix) and all(word in start for word in words):
             return kind

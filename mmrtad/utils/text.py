@@ -23,6 +23,6 @@ def load_text(path: str | Path, limit: int = MAX_SMALL_BYTES) -> str:
     from bs4 import UnicodeDammit  # slow to import, and most commands read no text
 
     content = load_bytes(path, limit)
-    if content in (codecs.BOM_UTF8, codecs.BOM_UTF16_LE):  # an empty file, as Windows saves it
+    if content in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE):  # no text, which it would warn of
         return ""
     return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""

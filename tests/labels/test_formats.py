@@ -188,7 +188,7 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("form", WRITERS)
 @pytest.mark.parametrize("saved_as", SAVED_AS)
-def test_files_as_editors_save_them(tmp_path, form, saved_as):
+def test_files_as_editors_save_them(tmp_path, caplog, form, saved_as):
     for path in list(WRITERS[form](tmp_path, SHOTS).rglob("*.*")):
         if path.suffix == ".jpg":
             path.with_name(f"._{path.name}").write_bytes(b"resource fork")
@@ -197,7 +197,7 @@ def test_files_as_editors_save_them(tmp_path, form, saved_as):
             path.write_bytes(SAVED_AS[saved_as](path.read_text()))
     labels = read_labels(tmp_path)
     assert_reads_as(labels, SHOTS)
-    assert not labels.problems
+    assert not labels.problems and not caplog.records
 
 
 @pytest.mark.parametrize(

@@ -185,9 +185,18 @@ def test_other_files_are_no_tags_and_block_nothing(tmp_path, name, content):
     assert_expected(read_labels(tmp_path))
 
 
-@pytest.mark.parametrize("name", ["tags.xlsx", "tags.xls"])
-def test_tags_that_cannot_be_read_do_not_give_way_to_folders(tmp_path, name):
-    (tmp_path / name).write_bytes(b"damaged")
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("tags.xlsx", b"damaged"),
+        ("tags.xls", b"damaged"),
+        ("tags.csv", b""),
+        ("tags.csv", b"file,count\nnorth/1.jpg,2"),
+        ("a.csv", b"file,species\n"),
+    ],
+)
+def test_tags_that_cannot_be_read_do_not_give_way_to_folders(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=name):
         read(tmp_path)
 
@@ -291,6 +300,11 @@ def test_species_as_detection_categories_yield_to_a_persons_tags(tmp_path):
     assert read(tmp_path, content=content)[1] == {file: ["badger"] for file in SITES}
     write_table(tmp_path / "a.csv", [("file", "species"), *SITE_TAGS])
     assert read(tmp_path, content=content)[1] == TAGGED
+
+
+def test_a_category_that_no_box_has_does_not_displace_the_folders(tmp_path):
+    categories = {"1": "animal", "2": "person", "4": "group"}
+    assert_expected(read_labels(write_results(tmp_path, detection_categories=categories)))
 
 
 def test_speciesnets_own_output(tmp_path):

@@ -157,7 +157,7 @@ def _entry(image: dict, file: str, split: str | None, origin: str, time: str | N
     location, sequence = (
         None if image.get(key) in (None, "") else _id(image[key]) for key in ("location", "seq_id")
     )
-    size = (width, height) if width > 0 and height > 0 else None
+    size = (width, height) if 0 < width < math.inf and 0 < height < math.inf else None
     number = _id(image.get("frame_num"))
     frame = int(number) if number.isdecimal() else None
     return RawImage(file, split, origin, size, location, sequence, frame, time)

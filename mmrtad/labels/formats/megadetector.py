@@ -146,12 +146,24 @@ class _Reader:
             return tags, str(table.path)
         if options.file_column or options.species_column:
             raise InputError(f"No table beside {raw.source} has the columns that were named.")
-        stated = [*self.categories.values(), *self.classifications.values()]
-        if not options.species_level and any(class_key(n) not in CATEGORIES for n in stated):
+        if not options.species_level and self._names_species():
             self.by_person = False
             return None, "the same file"
         tags = tags_from_folders(names, raw.source, options.species_level, raw.renaming)
         return tags, "folder names"
+
+    def _names_species(self) -> bool:
+        """Whether any box is called more than an animal, a person or a vehicle."""
+        categories, classifications = (
+            {key for key, name in names.items() if class_key(name) not in CATEGORIES}
+            for names in (self.categories, self.classifications)
+        )
+        return bool(categories or classifications) and any(
+            str(found["category"]) in categories
+            or any(str(key) in classifications for key, _ in found.get("classifications") or ())
+            for image in self.images
+            for found in image.get("detections") or ()
+        )
 
     def _detections(self, image: dict, with_species: bool) -> list[_Detection]:
         """An image's boxes from the doubtful ones up."""

@@ -74,7 +74,7 @@ def read_with_name_lists(
     return raw
 
 
-def _places(path: Path, key: str, value: object) -> list[str]:
+def _places(path: Path, key: str, value: Any) -> list[str]:
     places = value if isinstance(value, list) else [value]
     if not all(isinstance(place, str) for place in places):
         raise InputError(f"{path} must give {key} as a path or a list of paths.")

@@ -52,7 +52,6 @@ def contender(name: str, size: int):
 
         loaded = run.load_model(Path(model), RuntimeOptions(size=size, **where))
         run.load_model = lambda *_: loaded  # once, as for the others
-        where["size"] = size
         return lambda folder: mmrtad.detect(
             model,
             folder,

@@ -9,17 +9,22 @@ from mmrtad.utils.formatting import text_table
 from mmrtad.utils.options import takes
 
 if TYPE_CHECKING:
-    from mmrtad.inference.job.run import DetectResult
+    from mmrtad.inference.job.result import DetectResult
 
 
 def _detect(options: DetectOptions) -> "DetectResult | None":
     """Find animals in images and videos, write the results, and return their counts.
 
     Under torchrun, only the rank that ends last writes the results; the others return None.
-    """
-    from mmrtad.inference.job.run import detect
 
-    return detect(options)
+    Raises:
+        UnreadFilesError: The results are written, but an I/O error kept some files out of them.
+    """
+    from mmrtad.inference.job import run
+
+    if (result := run.detect(options)) is not None:
+        result.raise_if_incomplete()
+    return result
 
 
 detect = takes(DetectOptions)(_detect)
@@ -27,18 +32,34 @@ detect = takes(DetectOptions)(_detect)
 
 def main(flags: DetectOptions) -> None:
     """Find animals in pictures and videos; rerun to resume."""
+    from mmrtad.inference.job import run
     from mmrtad.utils.images import silence_pillow
 
     silence_pillow()
     prepare_for_model(flags.model)
-    if (result := _detect(flags)) is None:
+    if (result := run.detect(flags)) is None:
+        print(
+            f"This rank's share is done; the one of torchrun's that ends last writes {flags.out}."
+        )
         return
-    inputs, threshold = result.inputs, result.metadata.threshold
+    _print_summary(result)
+    result.raise_if_incomplete()
+
+
+def _print_summary(result: "DetectResult") -> None:
+    inputs, metadata = result.inputs, result.metadata
     resumed = f", {result.resumed} of them done earlier" if result.resumed else ""
-    print(f"{len(inputs.names)} files{resumed}; counting from a score of {threshold:.2f}")
+    print(
+        f"{len(inputs.names)} files{resumed}; counting from a score of {metadata.threshold:.2f},"
+        f" empty below {metadata.empty_below():.2g}"
+    )
     rows: list[list] = [["", "files", "animals"]]
     rows += [[name, result.files[name], count] for name, count in result.animals.most_common()]
-    print(text_table([*rows, ["empty", result.empty, ""], ["failed", result.failed, ""]]))
+    others = {"unsure": result.unsure, "empty": result.empty, "failed": result.failed}
+    print(text_table(rows + [[name, count, ""] for name, count in others.items()]))
+    print(*result.caveats, sep="\n")
+    if result.undated:
+        print(f"Without a capture time: {result.undated} of the files")
     if inputs.other_files:
         kinds = (f"{count} {suffix}" for suffix, count in inputs.other_files.most_common())
         print(f"Passed over, as neither pictures nor videos: {list_first(kinds)}")

@@ -15,10 +15,22 @@ class Rank(NamedTuple):
 
 def current_rank() -> Rank:
     """This process's rank. Variables that a scheduler left, without a launcher, do not count."""
-    if not {"RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_PORT"} <= os.environ.keys():
+    numbers = [os.getenv(name, "") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")]
+    numbers.append(os.getenv("LOCAL_WORLD_SIZE", "1"))
+    if "MASTER_PORT" not in os.environ or not all(map(str.isdecimal, numbers)):
         return Rank()
-    numbers = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
-    return Rank(*numbers)._replace(local_size=int(os.getenv("LOCAL_WORLD_SIZE", "1")))
+    rank = Rank(*map(int, numbers))
+    return rank if rank.number < rank.world_size and rank.local_size else Rank()
+
+
+def torchrun_id() -> str | None:
+    """A text that the ranks of one `torchrun` share, or None if it did not start this process.
+
+    Some schedulers set all of its other variables, and yet start only one process.
+    """
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return None
+    return " ".join(os.getenv(name, "") for name in ("TORCHELASTIC_RUN_ID", "MASTER_PORT"))
 
 
 def cores() -> int:

@@ -61,12 +61,3 @@ def find_inputs(places: Sequence[Path]) -> Inputs:
         raise InputError(f"{list_first(places)} holds no pictures or videos{others}.")
     inputs.names = sorted(by_real_path.values())
     return inputs
-
-
-def stamp(path: str) -> str:
-    """A short text that changes when the file does."""
-    try:
-        facts = os.stat(path)
-    except OSError:
-        return ""
-    return f"{facts.st_size} {facts.st_mtime_ns}"

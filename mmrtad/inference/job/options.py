@@ -22,6 +22,6 @@ class DetectOptions(RuntimeOptions):
         AnyPath | None, Flag(PATH, "COCO labels whose ids those should use", "FILE")
     ] = None
     annotated: Annotated[
-        AnyPath | None, Flag(PATH, "copy files with animals, boxes drawn", "DIR")
+        AnyPath | None, Flag(PATH, "copy all but the empty files, boxes drawn", "DIR")
     ] = None
     crops: Annotated[AnyPath | None, Flag(PATH, "cut out each animal, by species", "DIR")] = None

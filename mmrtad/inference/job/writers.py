@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mmrtad import __version__
 from mmrtad.errors import InputError
-from mmrtad.inference.job.records import Animal, Record
+from mmrtad.inference.job.records import DIGITS, Animal, Record
 from mmrtad.inference.video.workers import is_video
 from mmrtad.labels.loading import fields_of, load_json
 from mmrtad.labels.raw import class_key
@@ -19,6 +19,9 @@ from mmrtad.utils.formatting import as_text
 from mmrtad.utils.paths import PathMatcher
 
 _CSV_COLUMNS = "file,captured,status,species,confidence,x,y,width,height,frame,seconds,failure"
+_LEAST_BOXES = 3  # of a file in the JSON, where that many reach the empty threshold
+_MAX_GUESSES = 3  # at the species of one box
+_WHOLE_IMAGE = Animal([0, 0, 1, 1], [(0, 0.0)], None)
 
 
 def _json_list(items: Iterable[dict]) -> Iterator[str]:
@@ -34,29 +37,38 @@ def megadetector_json(
     """MegaDetector's format 1.6, without a time, so that resuming changes no byte."""
     thresholds = {
         "typical_detection_threshold": metadata.threshold,
-        "conservative_detection_threshold": metadata.threshold / 2,
+        "conservative_detection_threshold": metadata.empty_below(),
     }
-    head = {
-        "info": {
-            "format_version": "1.6",
-            "detector": model_name,
-            "detector_metadata": {"mmrtad_version": __version__, **thresholds},
-            "classifier": model_name,
-            "classifier_metadata": {"typical_classification_threshold": metadata.threshold},
-        },
-        "detection_categories": {str(i): name for i, name in enumerate(CATEGORIES, 1)},
-        "classification_categories": {str(i): name for i, name in enumerate(metadata.classes, 1)},
+    info = {
+        "format_version": "1.6",
+        "detector": model_name,
+        "detector_metadata": {"mmrtad_version": __version__, **thresholds},
     }
-    categories = [str(1 + category(name)) for name in metadata.classes]
+    categories = {str(i): name for i, name in enumerate(CATEGORIES, 1)}
+    head = {"info": info, "detection_categories": categories}
+    # Timelapse objects to a classification that has a detection category's name.
+    species = {
+        str(i): name
+        for i, name in enumerate(metadata.classes, 1)
+        if name.strip().casefold() not in CATEGORIES
+    }
+    if species:
+        info["classifier"] = model_name
+        info["classifier_metadata"] = {"typical_classification_threshold": metadata.threshold}
+        head["classification_categories"] = species
     yield json.dumps(head, indent=1).removesuffix("\n}") + ',\n "images": '
-    yield from _json_list(_megadetector_entry(record, categories) for record in records)
+    yield from _json_list(_megadetector_entry(record, metadata, species) for record in records)
     yield "}\n"
 
 
-def _megadetector_entry(record: Record, categories: list[str]) -> dict:
+def _megadetector_entry(record: Record, metadata: ModelMetadata, species: dict[str, str]) -> dict:
     def detection(animal: Animal) -> dict:
-        fields = {"category": categories[animal.label], "conf": animal.score, "bbox": animal.box}
-        fields["classifications"] = [[str(label + 1), score] for label, score in animal.species]
+        kind = str(1 + category(metadata.classes[animal.label]))
+        fields = {"category": kind, "conf": _written_score(animal, metadata), "bbox": animal.box}
+        guesses = [[str(label + 1), score] for label, score in animal.species[:_MAX_GUESSES]]
+        # A second guess alone would be taken for the first.
+        if guesses[0][0] in species:
+            fields["classifications"] = [guess for guess in guesses if guess[0] in species]
         return fields if animal.frame is None else fields | {"frame_number": animal.frame}
 
     entry: dict = {"file": record.file}
@@ -65,11 +77,28 @@ def _megadetector_entry(record: Record, categories: list[str]) -> dict:
     if record.failure is not None:
         return entry | {"failure": record.failure, "detections": None}
     entry["width"], entry["height"] = record.size
-    return entry | {"detections": [detection(animal) for animal in record.animals]}
+    return entry | {"detections": [detection(a) for a in _for_review(record, metadata)]}
+
+
+def _for_review(record: Record, metadata: ModelMetadata) -> list[Animal]:
+    """The confident boxes, the next few that keep the file from being empty, or else its best."""
+    if not record.animals and record.outcome(metadata) != "empty":
+        # Only at an empty threshold of 0. Without a box, review tools would call it empty.
+        return [_WHOLE_IMAGE._replace(frame=record.frames[0] if record.frames else None)]
+    count = max(_LEAST_BOXES, len(record.confident(metadata.threshold)))
+    return record.confident(metadata.empty_below())[:count] or record.animals[:1]
+
+
+def _written_score(animal: Animal, metadata: ModelMetadata) -> float:
+    """The score in few digits, unless rounding would move it onto or across a threshold."""
+    rounded = round(animal.score, DIGITS)
+    low, high = sorted((rounded, animal.score))
+    crosses = any(low <= limit <= high for limit in (metadata.threshold, metadata.empty_below()))
+    return animal.score if crosses else rounded
 
 
 def table_csv(records: Iterable[Record], metadata: ModelMetadata) -> Iterator[str]:
-    """A row for each confident detection, and one for each empty or failed file."""
+    """A row for each confident detection, and one for each other file."""
     yield f"\ufeff{_CSV_COLUMNS}\r\n"  # without the mark, Excel misreads accented names
     for record in records:
         text = StringIO()
@@ -81,13 +110,14 @@ def table_csv(records: Iterable[Record], metadata: ModelMetadata) -> Iterator[st
 
 
 def _csv_rows(record: Record, metadata: ModelMetadata) -> Iterator[dict]:
-    animals = sorted(record.confident(metadata.threshold), key=lambda animal: animal.frame or 0)
+    animals = sorted(record.shown(metadata), key=lambda animal: animal.frame or 0)
+    outcome = record.outcome(metadata)
     if not animals:
-        status = "empty" if record.failure is None else "failed"
-        yield {"status": status, "failure": record.failure}
+        yield {"status": outcome, "failure": record.failure}
     for animal in animals:
         name, box = metadata.classes[animal.label], _pixel_box(animal, record, digits=None)
-        row = {"status": CATEGORIES[category(name)], "species": name, "confidence": animal.score}
+        status = "unsure" if outcome == "unsure" else CATEGORIES[category(name)]
+        row = {"status": status, "species": name, "confidence": _written_score(animal, metadata)}
         row |= zip(("x", "y", "width", "height"), box, strict=True)
         if animal.frame is not None:
             row |= {"frame": animal.frame, "seconds": round(animal.frame / record.frame_rate, 2)}

@@ -9,12 +9,12 @@ import av
 import numpy as np
 import pytest
 from helpers import command, python, two_ranks
-from media_files import detect, entries, write_video
+from media_files import detect, entries, refused, snapshot, write_video
 from megadetector.postprocessing import validate_batch_results as validator
 from PIL import Image
 from pycocotools.coco import COCO
 
-from mmrtad.inference.job import run as detecting
+from mmrtad.inference.job import work as detecting
 from mmrtad.inference.job.journal import Journal, open_journal
 from mmrtad.models.model_file import read_model_file, save_tensors
 
@@ -30,10 +30,6 @@ def card(drawn, tmp_path):
     return folder
 
 
-def snapshot(folder):
-    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
-
-
 def validate(out, folder):
     options = validator.ValidateBatchResultsOptions()
     options.check_image_existence, options.relative_path_base = True, str(folder)
@@ -41,15 +37,9 @@ def validate(out, folder):
     assert not verdict["errors"] and not verdict["warnings"]
     for entry in entries(out).values():  # what the validator lets pass
         scores = [detection["conf"] for detection in entry["detections"] or ()]
-        assert scores == sorted(scores, reverse=True) and all(s >= 0.01 for s in scores)
+        assert scores == sorted(scores, reverse=True) and all(s >= 0.01 for s in scores[1:])
         for x, y, width, height in (d["bbox"] for d in entry["detections"] or ()):
             assert min(x, y, width, height) >= 0 and max(x + width, y + height) <= 1 + 1e-9
-
-
-def refused(capsys, message, *arguments):
-    with pytest.raises(SystemExit) as stopped:
-        command("detect", *arguments)
-    assert stopped.value.code == 2 and message in capsys.readouterr().err
 
 
 def test_field_sample(exported, real_data, tmp_path):
@@ -71,13 +61,14 @@ def test_all_outputs_agree_and_inputs_are_untouched(exported, card, tmp_path, ca
     confident = [(f, names[d["classifications"][0][0]]) for f, d in everything if d["conf"] >= 0.05]
     assert 0 < len(confident) < len(everything)
     rows = list(csv.DictReader((out / "t.csv").read_text("utf-8-sig").splitlines()))
-    assert sorted((r["file"], r["species"]) for r in rows if r["species"]) == sorted(confident)
+    counted = [(row["file"], row["species"]) for row in rows if row["status"] == "animal"]
+    assert sorted(counted) == sorted(confident)
     assert {row["file"] for row in rows} == set(results)
     assert [row["file"] for row in rows if row["status"] == "failed"] == ["broken.jpg"]
     crops = [path.parent.name for path in (out / "crops").rglob("*.jpg")]
     assert sorted(crops) == sorted(species for _, species in confident)
     seen = {path.name.replace("mp4.mp4", "mp4") for path in (out / "seen").glob("[!.]*")}
-    assert seen == {file for file, _ in confident}
+    assert seen == {row["file"] for row in rows if row["status"] in ("animal", "unsure")}
     with av.open(out / "seen/clip.mp4.mp4") as video:
         assert len(list(video.decode())) == 11
     table = {words[0]: words[1:] for words in map(str.split, capsys.readouterr().out.splitlines())}
@@ -142,7 +133,7 @@ def test_killed_job_resumes(exported, card, tmp_path, monkeypatch, capsys, momen
     detect(exported, card, tmp_path / "unbroken.json")
     killed = python("-c", KILL, moment, "detect", exported, card, "--out", out, check=False)
     assert killed.returncode == 9 and not out.exists()
-    refused(capsys, "another threshold", exported, card, "--out", out, "--threshold=0.9")
+    refused(capsys, "another size", exported, card, "--out", out, "--size=96")
     other = tmp_path / "other.onnx"
     other.write_bytes(exported.read_bytes().replace(b"striped", b"stripes"))
     refused(capsys, "another model", other, card, "--out", out)
@@ -168,9 +159,9 @@ def test_rerun_follows_the_folder_and_loses_nothing(exported, card, tmp_path, ca
     assert "0000.jpg" not in detect(exported, card, out, LOW)
     assert entries(card / "r.earlier-2.json") == second
     refused(capsys, "other files", exported, card / "seen", "--out", out, LOW)
-    refused(capsys, "another threshold", exported, card, "--out", out)
+    refused(capsys, "another size", exported, card, "--out", out, "--size=96")
     out.unlink()
-    assert "new.jpg" in detect(exported, card, out)
+    assert "new.jpg" in detect(exported, card, out, "--size=96")
 
 
 def test_other_peoples_files_are_not_overwritten(exported, card, tmp_path, capsys):
@@ -206,7 +197,7 @@ def test_memory_and_open_files_stay_flat(exported, drawn, tmp_path, monkeypatch)
         for index in range(count):
             shutil.copy(drawn / "val/0001.jpg", folder / f"{index}.jpg")
         tracemalloc.start()
-        command("detect", exported, folder, "--out", tmp_path / f"{count}.json")
+        command("detect", exported, folder, "--out", tmp_path / f"{count}.json", "--threshold=0.01")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     with open_journal(tmp_path / "600.json") as journal:

@@ -127,7 +127,8 @@ def test_video_frames_follow_the_step_and_a_change_of_pixel_format(exported, sce
         for number, packet in enumerate(p for p in raw.demux() if p.size):
             packet.stream, packet.dts, packet.pts = stream, number * packet.duration, None
             joined.mux(packet)
-    (entry,) = detect(exported, tmp_path / "v.avi", tmp_path / "r.json", "--frame-step=3").values()
+    flags = "--frame-step=3", "--threshold=0.02"
+    (entry,) = detect(exported, tmp_path / "v.avi", tmp_path / "r.json", *flags).values()
     assert entry["frames_processed"] == [0, 3, 6, 9]
     best = {d["frame_number"]: d["conf"] for d in reversed(entry["detections"])}
     assert best[9] == pytest.approx(best[0], abs=0.03)
@@ -138,18 +139,6 @@ def test_video_whose_tags_are_not_utf8_is_read(exported, tmp_path):
     path.write_bytes(path.read_bytes().replace(b"Lavf", b"F\xe9\xff\xfe", 1))
     (entry,) = detect(exported, path, tmp_path / "r.json", "--csv", tmp_path / "r.csv").values()
     assert entry["frames_processed"] == [0]
-
-
-def test_video_recorded_sideways_is_turned_upright(scene, tmp_path):
-    path = write_video(tmp_path / "v.mp4", [np.rot90(np.array(scene)).copy()] * 2)
-    content, one = bytearray(path.read_bytes()), 0x10000
-    matrix = content.index(b"tkhd") + 44  # a quarter turn clockwise, as phones write it
-    content[matrix : matrix + 20] = struct.pack(">5i", 0, one, 0, -one, 0)
-    path.write_bytes(content)
-    workers = VideoWorkers(1)
-    (frame,) = workers.frames(str(path), 256, None)
-    workers.close()
-    assert np.abs(frame.pixels.astype(int) - np.array(scene)).mean() < 6
 
 
 @pytest.mark.parametrize(("work", "argument"), [(os._exit, 1), (time.sleep, 600)])

@@ -4,6 +4,7 @@ import hashlib
 import io
 import math
 import os
+import re
 import struct
 import warnings
 from collections.abc import Iterator
@@ -139,7 +140,7 @@ def _decode(
         return image.convert("RGB"), size
     if image.format == "PNG":
         _open(file).verify()  # decoding does not look at the checksums
-    is_deep_colour = image.mode in ("RGB", "RGBA") and ";16" in _raw_mode(image)
+    is_deep_colour = re.fullmatch(r"RGB[AX]?;16[BLN]", _raw_mode(image))
     file.decode(image)  # this turns a TIFF upright and drops its orientation tag
     if is_deep_colour:
         image = _to_8_bits(np.asarray(image).astype(np.uint16)[..., :3] << 8 | _low_bytes(file))
@@ -151,7 +152,7 @@ def _decode(
 def _raw_mode(image: Any) -> str:
     """How an image that is not yet decoded stores its pixels, such as `RGB;16B`."""
     arguments = image.tile[0].args if image.tile else ""
-    return arguments if isinstance(arguments, str) else arguments[0]
+    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
 
 
 def _low_bytes(file: _ImageFile) -> np.ndarray:

@@ -3,6 +3,7 @@ import re
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 from helpers import python
@@ -107,6 +108,19 @@ def test_deep_images_read_as_the_8_bit_one(tmp_path, factor, dtype):
     if dtype == "u2":
         image = read_image(saved(tmp_path, deep_colour_png(colour.astype(dtype) * factor)))
         assert np.array_equal(image, colour)
+
+
+@pytest.mark.parametrize("compression", [1, 5])  # none, and LZW
+def test_12_bit_colour_tiff(tmp_path, compression):
+    path, pixels = str(tmp_path / "a.tif"), np.asarray(SCENE)[..., ::-1].astype("u2") * 16
+    cv2.imwrite(path, pixels, [cv2.IMWRITE_TIFF_COMPRESSION, compression])
+    assert np.array_equal(read_image(path), SCENE)
+
+
+def test_bmp_with_16_bits_a_pixel_is_not_deep_colour(tmp_path):
+    info = struct.pack("<IiiHHI20x3I", 40, 2, 1, 1, 16, 3, 0xF800, 0x7E0, 0x1F)
+    content = b"BM" + struct.pack("<I4xI", 70, 66) + info + struct.pack("<2H", 0xF800, 0x1F)
+    assert np.asarray(read_image(saved(tmp_path, content))).tolist() == [[[255, 0, 0], [0, 0, 255]]]
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])

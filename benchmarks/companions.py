@@ -17,6 +17,7 @@ from mmrtad.training.fit import fit  # noqa: E402
 from mmrtad.training.measuring import measure  # noqa: E402
 from mmrtad.training.model_zoo import find_config  # noqa: E402
 from mmrtad.training.options import FitOptions  # noqa: E402
+from mmrtad.training.run_data import split_for_run  # noqa: E402
 
 
 def yolox_variants(width: float) -> dict[str, tuple[str, dict]]:
@@ -77,7 +78,8 @@ def main() -> None:
             )
         )
     files = [args.out / name / "model.pth" for name in variants]
-    rows = measure(files, read_labels(args.data), None, args.device)
+    labels = split_for_run(read_labels(args.data), files[0].parent, {})
+    rows = measure(files, labels.images("val"), labels.classes, None, args.device)
     for name, file, row in zip(variants, files, rows, strict=True):
         figures = {k: row[k] for k in ("ap", "ap50", "ap50_voc", "params", "gmacs", "network_ms")}
         if args.family == "yolox":

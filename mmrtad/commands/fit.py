@@ -41,6 +41,10 @@ def print_result(result: "FitResult") -> None:
     for phase in result.metrics["phases"]:
         rows.append([format(phase[key], spec) for key, (_, spec) in _COLUMNS.items()])
     print(f"\n{text_table(rows)}\n")
+    if result.outcomes is not None:
+        from mmrtad.evaluation.outcomes import describe
+
+        print(f"{describe(result.outcomes)}\n")
     if speedup := result.metrics.get("speedup"):
         print(f"Exported, the pruned model is {speedup:.2f} times as fast on this CPU.")
     print(f"Model:  {result.model}\nReport: {result.report}")

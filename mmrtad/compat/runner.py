@@ -17,7 +17,7 @@ import mmengine.device.utils
 import mmengine.runner.checkpoint
 import numpy as np
 import torch
-from mmengine import DefaultScope, MessageHub, MMLogger, print_log
+from mmengine import Config, DefaultScope, MessageHub, MMLogger, print_log
 from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from mmengine.visualization import Visualizer
@@ -36,6 +36,11 @@ def detach_loader_configs(runner: Runner) -> list[Any]:
     for name, loader in zip(LOADERS, loaders, strict=True):
         setattr(runner, f"_{name}", loader)
     return loaders
+
+
+def rename_config(cfg: Config, name: str) -> None:
+    """Set the file name under which a Runner saves this config."""
+    object.__setattr__(cfg, "_filename", name)
 
 
 def resume_from(runner: Runner, checkpoint: str) -> None:

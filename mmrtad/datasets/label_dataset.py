@@ -8,13 +8,29 @@ from typing import Any
 import numpy as np
 from mmdet.datasets import BaseDetDataset
 from mmdet.registry import DATASETS
+from mmengine import print_log
 
 from mmrtad.errors import InputError
+from mmrtad.labels.loading import load_json
 from mmrtad.labels.options import LabelOptions
 from mmrtad.labels.raw import class_key
 from mmrtad.labels.reading import read_labels
 from mmrtad.labels.record import LabelledImage, LabelSet
+from mmrtad.labels.splits import with_known_splits, with_validation
+from mmrtad.labels.summary import summarise
+from mmrtad.structures.metadata import known_splits_of
 from mmrtad.utils.paths import absolute_paths
+
+
+def with_saved_split(labels: LabelSet, split_file: str | Path) -> LabelSet:
+    """The labels with each image on the side that a run's `split.json` gives it."""
+    content = load_json(split_file)
+    if not (isinstance(content, dict) and "known_splits" in content):
+        raise InputError(f"{split_file} is not the split.json of a run.")
+    known = known_splits_of(content)
+    is_for_training = any(known.get(image.fingerprint) == "train" for image in labels.images())
+    labels = with_known_splits(labels, known)
+    return with_validation(labels) if is_for_training else labels
 
 
 @dataclass(frozen=True)
@@ -23,10 +39,15 @@ class LabelSource:
 
     data: tuple[Path, ...]
     options: LabelOptions
+    split_file: str | None = None
 
     def read(self) -> LabelSet:
-        """Read and check them."""
-        return read_labels(self.data, self.options)
+        """Read and check them, and tell the Runner's log what they hold and what was set aside."""
+        labels = read_labels(self.data, self.options)
+        if self.split_file is not None:
+            labels = with_saved_split(labels, self.split_file)
+        print_log(str(summarise(labels)), "current")
+        return labels
 
 
 @DATASETS.register_module()
@@ -35,6 +56,7 @@ class LabelDataset(BaseDetDataset):
 
     Args:
         split: `train`, `val`, `test` or `all`, or several as in `train+val`.
+        split_file: The `split.json` of a `fit`, to keep each image on the side that it had there.
         read: What gets the labels. A Runner's data sets share one, to read them once.
         options: The fields of `LabelOptions`, such as `species`, and mmdet's own arguments.
         metainfo: Its `classes`, if given, set the order and must be the data's.
@@ -44,12 +66,13 @@ class LabelDataset(BaseDetDataset):
         self,
         data_root: str | Sequence[str],
         split: str = "train",
+        split_file: str | None = None,
         read: Callable[[LabelSource], LabelSet] = LabelSource.read,
         **options: Any,
     ) -> None:
         own = [field.name for field in fields(LabelOptions) if field.name in options]
         label_options = LabelOptions(**{name: options.pop(name) for name in own})
-        self.source = LabelSource(absolute_paths(data_root), label_options)
+        self.source = LabelSource(absolute_paths(data_root), label_options, split_file)
         self.split, self._read = split, read
         super().__init__(**options)
 

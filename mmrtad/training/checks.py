@@ -7,16 +7,20 @@ from pickle import UnpicklingError
 from typing import Any
 
 import torch
+from mmengine.runner import CheckpointLoader
 
 from mmrtad.compat.runtimes import import_openvino
 from mmrtad.deploy.source import SourceModel
 from mmrtad.engine.distillation import check_teacher
-from mmrtad.errors import InputError
+from mmrtad.errors import InputError, list_first
+from mmrtad.labels.raw import class_key
+from mmrtad.labels.record import LabelSet
 from mmrtad.models.detector import PrunableDetector
 from mmrtad.models.model_file import build_detector, read_model_file
 from mmrtad.pruning.hook import check_reachable, trace_detector
 from mmrtad.pruning.levels import transfer_for
-from mmrtad.training.options import FitOptions
+from mmrtad.structures.metadata import known_splits_of
+from mmrtad.training.options import FitOptions, LevelsOptions
 from mmrtad.training.placement import runnable_config
 from mmrtad.training.plan import Plan
 from mmrtad.training.run_folder import is_finished
@@ -32,6 +36,52 @@ def check_options(options: FitOptions) -> None:
         raise InputError("Give --weights or --init, not both.")
     if options.unlabelled and not options.pretrain_epochs:
         raise InputError("--unlabelled needs --pretrain-epochs.")
+    if options.forget_classes and not options.init:
+        raise InputError("--forget-classes needs --init.")
+
+
+def check_options_are_used(given: FitOptions, plan: Plan) -> None:
+    """Refuse options for a phase that the plan does not have."""
+    if given.dino_weights and "pretrain" not in plan.phases:
+        raise InputError("--dino-weights needs --pretrain-epochs.")
+    if given.finetune_epochs and "finetune" not in plan.phases:
+        raise InputError("--finetune-epochs needs pruning; give --keep below 1, or --speedup.")
+
+
+def check_classes_are_kept(
+    model: Path, labels: LabelSet, options: FitOptions | LevelsOptions
+) -> None:
+    """Refuse data that would make a starting model forget a class, unless that was asked for."""
+    content = read_model_file(model)
+    classes, known = content["meta"]["dataset_meta"]["classes"], known_splits_of(content)
+    if options.forget_classes or [*map(class_key, classes)] == ["animal"]:
+        return
+    # A class that this model only ever had in validation is none the worse for staying there.
+    seen = [image for image in labels.images("val") if image.fingerprint in known]
+    taught = {
+        labels.classes[label]
+        for image in (*labels.images("train"), *seen)
+        for label in image.labels[~image.ignored]
+    }
+    renamed = [pair.rpartition("=")[0] for pair in options.rename]
+    accounted = {class_key(name) for name in (*taught, *options.drop, *renamed)}
+    if lacking := [name for name in classes if class_key(name) not in accounted]:
+        raise InputError(
+            f"{model} would forget {list_first(lacking, 20)}, as the data has no training box of"
+            " them; add the earlier data with --data OLD NEW, or drop them with --forget-classes."
+        )
+
+
+def check_checkpoint(checkpoint: str) -> None:
+    """Refuse a local checkpoint that is absent or cannot be loaded."""
+    if "://" in checkpoint:
+        return
+    if not Path(checkpoint).is_file():
+        raise InputError(f"The checkpoint {checkpoint} does not exist.")
+    try:
+        CheckpointLoader.load_checkpoint(checkpoint, map_location="cpu", logger="silent")
+    except Exception as error:  # a damaged file can fail anywhere in the unpickler
+        raise InputError(f"{checkpoint} is damaged, or is not a plain checkpoint.") from error
 
 
 def starting_detector(model: Mapping, init: Path | None) -> PrunableDetector:
@@ -44,10 +94,12 @@ def starting_detector(model: Mapping, init: Path | None) -> PrunableDetector:
 
 def check_plan(plan: Plan) -> None:
     """Refuse a plan whose starting weights, pruning target or teacher would fail."""
-    options, classes = plan.options, plan.labels.classes
+    options = plan.options
     assert options.keep is not None and options.size is not None
     first = next(iter(plan.phases))
-    model = runnable_config(plan, first).model
+    cfg = runnable_config(plan, first)
+    model, metainfo = cfg.model, cfg.train_dataloader.dataset.get("metainfo") or {}
+    classes = list(metainfo.get("classes") or plan.labels.classes)
     detector = starting_detector(model, options.init)
     if options.keep < 1 and options.speedup is None:
         graph = trace_detector(detector, options.size)
@@ -60,6 +112,8 @@ def check_plan(plan: Plan) -> None:
                 f"{options.init} has other classes: all but its class predictors will be loaded."
             )
     elif not is_finished(options.out / first):
+        if cfg.get("load_from"):
+            check_checkpoint(cfg.load_from)
         _check_starting_weights(detector.backbone, model.backbone.get("init_cfg"))
     if "prune" in plan.phases and "latency" in plan.phases["prune"].fit_cfg.pruning.values():
         import_openvino()

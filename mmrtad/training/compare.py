@@ -15,7 +15,7 @@ from mmrtad.compat.runner import isolated
 from mmrtad.errors import InputError
 from mmrtad.labels.loading import load_json
 from mmrtad.labels.reading import read_labels
-from mmrtad.labels.record import LabelSet
+from mmrtad.labels.record import LabelledImage, LabelSet
 from mmrtad.labels.summary import summarise
 from mmrtad.models.model_file import stands_alone
 from mmrtad.reports.comparison import write_comparison
@@ -25,8 +25,10 @@ from mmrtad.training.model_zoo import find_config
 from mmrtad.training.options import CompareOptions, FitOptions, fit_options
 from mmrtad.training.plan import pruning_steps
 from mmrtad.training.recipe import load_recipe
+from mmrtad.training.run_data import has_data, split_for_run, validation_set
 from mmrtad.training.run_folder import claim, earlier_run
 from mmrtad.training.runner import start
+from mmrtad.training.stored_configs import read_saved_config
 from mmrtad.utils.ranks import cores
 
 logger = logging.getLogger(__name__)
@@ -40,22 +42,25 @@ class _Entry:
     folders: list[Path]
     runs: list[FitOptions]  # none for a run that was finished elsewhere
     is_sweep: bool = False
+    is_pruned: bool = False  # known once it is checked
 
 
 @isolated()
 def compare(schedule: CompareOptions) -> str | None:
     """Train and measure each model. Returns the table as Markdown, on the first rank."""
     device = start(schedule.device)
-    labels = read_labels(schedule.data, schedule)
-    logger.info(summarise(labels))
-    entries = [_entry(model, schedule, labels) for model in schedule.models]
+    entries = [_entry(model, schedule) for model in schedule.models]
     if len({entry.name.casefold() for entry in entries}) < len(entries):
         raise InputError("Two of the models have the same name; give each once.")
     entries[1:1] = _sweep(entries[0], schedule.sweep) if schedule.sweep else []
-    for entry in entries:
-        for run in entry.runs[:1]:  # a slip in the last model must not cost the hours before it
-            if not stands_alone(prepare(run, labels, device).plan.phases["train"].model):
-                raise InputError(f"{run.model} has components that a model file alone may not.")
+    # New runs take the split of one that is there already, so that one table can hold them all.
+    begun = [folder for entry in entries for folder in entry.folders if earlier_run(folder)]
+    first = begun[0] if begun else entries[0].folders[0]
+    labels = split_for_run(read_labels(schedule.data, schedule), first, {})
+    logger.info(summarise(labels))
+    images, classes = _check(entries, labels, device)
+    if schedule.finetune_epochs and not (begun or any(entry.is_pruned for entry in entries)):
+        raise InputError("--finetune-epochs needs pruning; give --keep below 1, or --sweep.")
     with claim(schedule.out, {"comparison": True}):
         for entry in entries:
             for run in entry.runs:
@@ -63,17 +68,47 @@ def compare(schedule: CompareOptions) -> str | None:
                 execute(prepare(run, labels, device))
         if not is_main_process():
             return None
-        rows = _rows(entries, labels, schedule)
+        rows = _rows(entries, images, classes, schedule)
         hardware = f"{cores()} {platform.machine()} cores"
         if device.type == "cuda":
             hardware = torch.cuda.get_device_name(device)
         return write_comparison(schedule.out, rows, labels.source.name, hardware)
 
 
-def _entry(model: str, schedule: CompareOptions, labels: LabelSet) -> _Entry:
+def _check(
+    entries: list[_Entry], labels: LabelSet, device: torch.device
+) -> tuple[list[LabelledImage], list[str]]:
+    """Check every model now, and return the images that all of them hold out, with the classes."""
+    held_out = []
+    for entry in entries:
+        if entry.runs:
+            phases = prepare(entry.runs[0], labels, device).plan.phases
+            if not stands_alone(phases["train"].model):
+                raise InputError(
+                    f"{entry.runs[0].model} has components that a model file alone may not."
+                )
+            entry.is_pruned = "finetune" in phases
+            held_out.append(validation_set(phases["train"].val_dataloader.dataset, labels))
+        else:
+            (folder,) = entry.folders
+            own = split_for_run(labels, folder, {})
+            if not has_data(earlier_run(folder), own):
+                raise InputError(f"{folder} was trained on other data than {labels.source}.")
+            last = load_json(folder / "metrics.json")["phases"][-1]["name"]
+            saved = read_saved_config(folder / last / "config.py")
+            held_out.append(validation_set(saved["val_dataloader"]["dataset"], own))
+    paths = [{image.path for image in images} for images, _ in held_out]
+    for entry, own_paths in zip(entries, paths, strict=True):
+        if own_paths != paths[0]:
+            raise InputError(
+                f"{entries[0].name} and {entry.name} hold out different pictures,"
+                " so one table cannot compare them."
+            )
+    return held_out[0]
+
+
+def _entry(model: str, schedule: CompareOptions) -> _Entry:
     if (Path(model) / "metrics.json").is_file():
-        if earlier_run(Path(model)).get("data") != labels.digest():
-            raise InputError(f"{model} was trained on other data than {labels.source}.")
         return _Entry(Path(os.path.abspath(model)).name, [Path(model)], [])
     find_config(model)
     name = Path(model).stem
@@ -106,7 +141,9 @@ def _sweep(first: _Entry, ratios: Sequence[float]) -> list[_Entry]:
     return entries
 
 
-def _rows(entries: list[_Entry], labels: LabelSet, schedule: CompareOptions) -> list[dict]:
+def _rows(
+    entries: list[_Entry], images: list[LabelledImage], classes: list[str], schedule: CompareOptions
+) -> list[dict]:
     """The table's rows. A model that was pruned has one from before that too."""
     rows, files = [], []
     for entry in entries:
@@ -122,7 +159,7 @@ def _rows(entries: list[_Entry], labels: LabelSet, schedule: CompareOptions) -> 
                 {"model": name, "start": start, "epochs": count, "seeds": len(entry.folders)}
             )
             files += [folder / part / "model.pth" for folder in entry.folders]
-    figures = iter(measure(files, labels, schedule.size, schedule.device))
+    figures = iter(measure(files, images, classes, schedule.size, schedule.device))
     for row in rows:
         own = [next(figures) for _ in range(row["seeds"])]
         numbers = [key for key, value in own[0].items() if key != "size" and key != "backend"]

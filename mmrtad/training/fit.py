@@ -16,13 +16,20 @@ from mmrtad.labels.loading import load_json
 from mmrtad.labels.reading import read_labels
 from mmrtad.labels.record import LabelSet
 from mmrtad.labels.summary import summarise
-from mmrtad.training.checks import check_options, check_plan, starting_detector
+from mmrtad.training.checks import (
+    check_classes_are_kept,
+    check_options,
+    check_options_are_used,
+    check_plan,
+    starting_detector,
+)
 from mmrtad.training.identity import describe_run
 from mmrtad.training.options import FitOptions
 from mmrtad.training.placement import runnable_config
 from mmrtad.training.plan import Plan, plan_phases
 from mmrtad.training.recipe import load_recipe
 from mmrtad.training.resuming import as_first_planned, resume
+from mmrtad.training.run_data import save_split, split_for_run, splits_known_to
 from mmrtad.training.run_folder import claim, earlier_run, is_finished
 from mmrtad.training.run_of_0_2 import is_of_0_2, upgrade_record
 from mmrtad.training.runner import build_runner, start
@@ -47,12 +54,18 @@ def fit(options: FitOptions) -> FitResult:
     check_options(options)
     device = start(options.device)
     labels = read_labels(options.data, options)
+    labels = split_for_run(labels, options.out, splits_known_to(options.init, options))
     logger.info(summarise(labels))
-    return execute(prepare(options, labels, device))
+    run = prepare(options, labels, device)
+    if not run.earlier:  # a run that an earlier release let begin may end
+        check_options_are_used(options, run.plan)
+        if options.init is not None:
+            check_classes_are_kept(options.init, labels, options)
+    return execute(run)
 
 
 def prepare(given: FitOptions, labels: LabelSet, device: torch.device) -> Run:
-    """Plan and check a run. It leaves the folder alone, so that a mended command can use it."""
+    """Plan and check a run on labels that are split. It writes nothing, in case it refuses."""
     recipe, earlier = load_recipe(given), earlier_run(given.out)
     options = as_first_planned(given, earlier)
     if options.speedup is not None and options.keep is None:
@@ -82,16 +95,22 @@ def _measure_keep(recipe: Config, options: FitOptions) -> float:
 def execute(run: Run) -> FitResult:
     """Claim the run's folder, run its unfinished phases, and write the summary."""
     plan, out = run.plan, run.plan.options.out
+    # 0.2.0 may have validated on images that are now left out, so its own summary must stand.
+    keeps_summary = plan.labels.digest_in_0_2 and (out / "report.html").exists()
+    outcomes = None
     with claim(out, run.record, replaces=run.earlier):
-        if plan.options.trained is not None and is_main_process():
-            _copy_phase(plan.options.trained / "train", out / "train")
+        if is_main_process():
+            save_split(out, plan.labels)
+            if plan.options.trained is not None:
+                _copy_phase(plan.options.trained / "train", out / "train")
         barrier()
         for phase in plan.phases:
             _run_phase(plan, phase)
-        if is_main_process():
-            write_summary(plan)
+        if is_main_process() and not keeps_summary:
+            outcomes = write_summary(plan).outcomes
         barrier()
-    return FitResult(out / "model.pth", out / "report.html", load_json(out / "metrics.json"))
+    metrics = load_json(out / "metrics.json")
+    return FitResult(out / "model.pth", out / "report.html", metrics, outcomes)
 
 
 def _copy_phase(source: Path, folder: Path) -> None:

@@ -12,12 +12,14 @@ from mmrtad.labels.summary import summarise
 from mmrtad.models.layers.widths import conv_widths
 from mmrtad.models.model_file import load_detector, save_tensors
 from mmrtad.pruning.levels import Transfer, check_removable, level_strides, without_level
+from mmrtad.training.checks import check_classes_are_kept
 from mmrtad.training.fit import execute, prepare
 from mmrtad.training.measuring import measure
 from mmrtad.training.options import LevelsOptions, fit_options
-from mmrtad.training.run_folder import claim
+from mmrtad.training.run_data import split_for_run, splits_known_to
+from mmrtad.training.run_folder import claim, earlier_run
 from mmrtad.training.runner import start
-from mmrtad.utils.files import file_digest, write_atomically, write_json
+from mmrtad.utils.files import check_output, file_digest, write_atomically, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -32,11 +34,19 @@ def choose_level(schedule: LevelsOptions) -> list[dict] | None:
     _, content = load_detector(model)
     check_removable(content["architecture"], model)
     device = start(schedule.device)
-    labels, out = read_labels(schedule.data, schedule), schedule.out
-    logger.info(summarise(labels))
+    out = schedule.out
     if model.resolve() == (out / "model.pth").resolve():
         raise InputError(f"{out} holds the full model; use another --out.")
+    labels = split_for_run(
+        read_labels(schedule.data, schedule), out, splits_known_to(model, schedule)
+    )
+    logger.info(summarise(labels))
     strides, files = level_strides(content["architecture"]), [model]
+    if not earlier_run(out):
+        if schedule.epochs:
+            check_classes_are_kept(model, labels, schedule)
+        for stride in strides:
+            check_output(out / f"without-{stride}.pth")
     # The candidates' own runs answer for the other options.
     record = {"epochs": schedule.epochs, "size": schedule.size, "data": labels.digest()}
     with claim(out, record | {"source model": file_digest(model)}):
@@ -54,7 +64,7 @@ def choose_level(schedule: LevelsOptions) -> list[dict] | None:
                 files[-1] = folder / "model.pth"
         if not is_main_process():
             return None
-        rows = measure(files, labels, schedule.size, schedule.device)
+        rows = measure(files, labels.images("val"), labels.classes, schedule.size, schedule.device)
         for row, stride in zip(rows[1:], strides, strict=True):
             row |= {"removed": stride, **_fractions(row, rows[0])}
         best = max(range(1, len(rows)), key=lambda index: rows[index]["sum"])

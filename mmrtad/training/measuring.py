@@ -10,8 +10,8 @@ import numpy as np
 from mmrtad.inference.loading import load_model
 from mmrtad.inference.options import RuntimeOptions
 from mmrtad.inference.predictor import Predictor
-from mmrtad.inference.scoring import score, scored_split
-from mmrtad.labels.record import LabelSet
+from mmrtad.inference.scoring import score
+from mmrtad.labels.record import LabelledImage
 from mmrtad.models.model_file import load_detector
 from mmrtad.pruning.hook import trace_detector
 from mmrtad.training.timing import time_in_turn
@@ -19,13 +19,18 @@ from mmrtad.training.timing import time_in_turn
 _TIMED_IMAGES = 4
 
 
-def measure(files: Sequence[Path], labels: LabelSet, size: int | None, device: str) -> list[dict]:
+def measure(
+    files: Sequence[Path],
+    images: Sequence[LabelledImage],
+    classes: Sequence[str],
+    size: int | None,
+    device: str,
+) -> list[dict]:
     """A row of figures for each model file, on the back end that `detect` would choose.
 
     Each is timed one image at a time: the network on a square, and end to end from a few of the
     scored images' files to boxes.
     """
-    images = labels.images(scored_split(labels))
     paths = [image.path for image in images[:: math.ceil(len(images) / _TIMED_IMAGES)]]
     rows = []
     calls: list[Callable[[], object]] = []
@@ -33,7 +38,7 @@ def measure(files: Sequence[Path], labels: LabelSet, size: int | None, device: s
         detector, _ = load_detector(file)
         backend, metadata = load_model(file, RuntimeOptions(device=device, size=size))
         rows.append(
-            score(backend, metadata, images, labels.classes).summary()
+            score(backend, metadata, images, classes).summary()
             | {
                 "params": sum(parameter.numel() for parameter in detector.parameters()),
                 "gmacs": trace_detector(detector, metadata.size).macs() / 1e9,

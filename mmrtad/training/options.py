@@ -17,6 +17,7 @@ from mmrtad.utils.options import (
     FRACTION,
     PATH,
     SEED,
+    SWITCH,
     TEXT,
     AnyPath,
     Flag,
@@ -24,6 +25,7 @@ from mmrtad.utils.options import (
 )
 
 _FACTOR = Kind(float, "a factor above 1, such as 1.5", "X", lambda x: 1 < x <= 100)
+_ForgetClasses = Annotated[bool, Flag(SWITCH, "drop the model's classes that the data lacks")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,7 @@ class RunOptions(LabelOptions):
 class ScheduleOptions(RunOptions):
     """How long a model trains, and how far it is pruned."""
 
-    epochs: Annotated[int | None, Flag(COUNT, "default: by the size of the set")] = None
+    epochs: Annotated[int | None, Flag(COUNT, "default: the config's, or by the set's size")] = None
     keep: Annotated[float | None, Flag(FRACTION, "of the MACs; 1 does not prune")] = None
     finetune_epochs: Annotated[int | None, Flag(COUNT, "default: a third of --epochs")] = None
 
@@ -63,6 +65,7 @@ class FitOptions(ScheduleOptions):
         None
     )
     init: Annotated[AnyPath | None, Flag(PATH, "start from this model file", "MODEL")] = None
+    forget_classes: _ForgetClasses = False
     weights: Annotated[
         str | None, Flag(TEXT, "the backbone's: a folder, a hub name, or none", "SOURCE")
     ] = None
@@ -75,6 +78,7 @@ class FitOptions(ScheduleOptions):
     seed: Annotated[int, Flag(SEED)] = 0
     # For sweeps: a run whose training this one shares, and a length for the pruning phase.
     # With a length, `keep=1` is a control that goes through all phases and loses no channel.
+    # As in the paper, a sweep fine-tunes without a teacher, unless its config sets one's weights.
     trained: Path | None = None
     pruning_steps: int | None = None
 
@@ -99,6 +103,7 @@ class LevelsOptions(RunOptions):
     source: Annotated[AnyPath, Flag(PATH, "a yolov3 or rtad model file", "MODEL")]
     _: KW_ONLY
     epochs: Annotated[int, Flag(COUNT_OR_ZERO, "for each candidate (default: 5)")] = 5
+    forget_classes: _ForgetClasses = False
     seed: Annotated[int, Flag(SEED)] = 0
 
 

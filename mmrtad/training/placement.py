@@ -9,9 +9,11 @@ from copy import deepcopy
 
 from mmengine import Config
 
-from mmrtad.compat.runner import LOADERS
-from mmrtad.training.configs import set_data
+from mmrtad.compat.runner import LOADERS, rename_config
+from mmrtad.training.configs import label_datasets, set_data
 from mmrtad.training.plan import Plan, total_batch
+from mmrtad.training.run_data import is_split_as_read
+from mmrtad.training.run_folder import SPLIT_FILE
 
 _MAX_WORKERS = 8
 
@@ -19,7 +21,7 @@ _MAX_WORKERS = 8
 def runnable_config(plan: Plan, phase: str) -> Config:
     """A phase's full config, as the Runner takes and saves it."""
     cfg = Config(deepcopy(plan.phases[phase].to_dict()))
-    object.__setattr__(cfg, "_filename", "config.py")  # the name under which the Runner saves it
+    rename_config(cfg, "config.py")
     cfg.experiment_name = phase
     cfg.default_hooks.progress = {"type": "ProgressBarHook", "title": phase}
     _set_paths(cfg, plan, phase)
@@ -38,6 +40,10 @@ def _set_paths(cfg: Config, plan: Plan, phase: str) -> None:
     elif options.init is not None:
         cfg.load_from = str(options.init.absolute())
     set_data(cfg, options.data, options)
+    for dataset in label_datasets(*map(cfg.get, LOADERS)):
+        dataset.pop("split_file", None)
+        if not is_split_as_read(plan.labels):
+            dataset["split_file"] = str(out / SPLIT_FILE)
     if options.weights and "init_cfg" in cfg.model.backbone:
         cfg.model.backbone.init_cfg.checkpoint = _absolute_if_local(options.weights)
     if phase == "pretrain" and options.unlabelled is not None:

@@ -49,7 +49,7 @@ def plan_phases(
     cfg.randomness = {"seed": options.seed}
     _validate_at_reduced_size(cfg)
     _set_weights(cfg, options)
-    if cfg.fit_cfg.kmeans_anchors:
+    if cfg.fit_cfg.kmeans_anchors and not cfg.get("load_from"):
         _set_anchors(cfg, options, labels)
     if options.corrupt:
         _require_batched(cfg, "--corrupt")
@@ -66,7 +66,9 @@ def plan_phases(
         _start_from_model(cfg)
         phases["prune"] = _pruning_phase(cfg, options, labels)
         can_teach = stands_alone(cfg.model) and cfg.model.get("neck")
-        is_taught = options.teacher or (can_teach and cfg.fit_cfg.distillation is not None)
+        weights, is_sweep = cfg.fit_cfg.distillation, options.pruning_steps is not None
+        wants_teacher = bool(weights) if is_sweep else weights is not None
+        is_taught = options.teacher or (can_teach and wants_teacher)
         phases["finetune"] = _training_phase(cfg, options.finetune_epochs, labels, bool(is_taught))
     return Plan(options, labels, device, phases)
 
@@ -95,7 +97,8 @@ def _with_defaults(
     if device.type == "cuda":
         memory = torch.cuda.get_device_properties(device).total_memory
     largest_batch = max(2, memory // recipe.fit_cfg.bytes_per_pixel // size**2)
-    epochs = options.epochs or default_epochs(len(labels.images("train")))
+    images = len(labels.images("train"))
+    epochs = options.epochs or recipe.train_cfg.max_epochs or default_epochs(images)
     keep = options.keep or recipe.fit_cfg.keep
     goes_on = keep < 1 or options.pruning_steps is not None
     return replace(
@@ -126,7 +129,10 @@ def _start_from_model(cfg: Config) -> None:
 
 
 def _set_weights(cfg: Config, options: FitOptions) -> None:
+    """The flags come before the config's `load_from`, and that before its backbone's weights."""
     backbone = cfg.model.backbone
+    if options.weights is not None:
+        cfg.load_from = None
     if options.init is not None:
         _start_from_model(cfg)
     elif options.weights == "none":
@@ -136,6 +142,8 @@ def _set_weights(cfg: Config, options: FitOptions) -> None:
     elif options.weights is not None:
         stated = backbone.get("init_cfg") or {}
         backbone.init_cfg = {**stated, "type": "Pretrained", "checkpoint": None}
+    elif cfg.get("load_from"):
+        backbone.pop("init_cfg", None)
 
 
 def _set_anchors(cfg: Config, options: FitOptions, labels: LabelSet) -> None:
@@ -196,11 +204,11 @@ def _pruning_phase(base: Config, options: FitOptions, labels: LabelSet) -> Confi
     flat = {"flat_share": 1.0, "peak": cfg.fit_cfg.pruning_lr}
     cfg.param_scheduler = [{"type": "FlatCosineLR", "by_epoch": False, **flat}]
     cfg.default_hooks.switch.final_share = 1.0
+    cfg.default_hooks.pop("ema", None)
     if options.keep < 1:
-        hook = {"type": "GroupFisherPruningHook", **cfg.fit_cfg.pruning}
-        hook |= {"keep": options.keep, "size": options.size}
+        hook = {"type": "GroupFisherPruningHook", "size": options.size, **cfg.fit_cfg.pruning}
+        hook["keep"] = options.keep
         if options.speedup is not None:
             hook |= {"normalise": "latency", "budget": "latency"}
         cfg.custom_hooks = [*(cfg.get("custom_hooks") or ()), hook]
-        cfg.default_hooks.pop("ema", None)
     return cfg

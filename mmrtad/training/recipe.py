@@ -1,17 +1,23 @@
 """The config that a `fit` starts from: a whole training recipe, with a full `fit_cfg`."""
 
+import logging
+import re
 from collections.abc import Mapping
 from copy import deepcopy
 
+from mmdet.registry import HOOKS
 from mmengine import Config
 
 from mmrtad.engine.checkpoints import input_size
 from mmrtad.errors import InputError
 from mmrtad.models.model_file import load_detector
+from mmrtad.pruning.hook import GroupFisherPruningHook
 from mmrtad.structures.sizes import DEFAULT_SIZE, STRIDE
 from mmrtad.training.configs import load_config, set_size
 from mmrtad.training.model_zoo import CONFIGS, DEFAULT_MODEL
 from mmrtad.training.options import FitOptions
+
+logger = logging.getLogger(__name__)
 
 _RECIPE_BY_BACKBONE = {
     "TimmBackbone": "rtad-fast",
@@ -40,12 +46,34 @@ def load_recipe(options: FitOptions) -> Config:
         if "bbox_head" not in cfg.get("model", {}):
             raise InputError(f"{cfg.filename} does not describe a single-stage detector.")
         if (cfg.get("train_cfg") or {}).get("type") != "RTADTrainLoop":
+            logger.info(f"Of {cfg.filename}, only the network and its starting weights are used.")
+            load_from = cfg.get("load_from")
             cfg = _around(cfg.model)
+            cfg.load_from = load_from
         size = input_size(cfg)
     set_size(cfg, options.size or size or DEFAULT_SIZE)
     cfg.model.bbox_head.num_classes = None  # the training loop takes it from the data
+    if not _states_epochs(cfg):
+        cfg.train_cfg.max_epochs = None  # the plan chooses them by the data's size
     complete_fit_cfg(cfg)
+    _move_pruning_hook(cfg)
     return cfg
+
+
+def _states_epochs(cfg: Config) -> bool:
+    """Whether `max_epochs` is set by any file but the base recipe, which has the paper's."""
+    base = (CONFIGS / "_base_" / "rtad_recipe.py").read_text(encoding="utf-8")
+    return re.search(r"""max_epochs["']?\s*[=:]""", cfg.text.replace(base, "")) is not None
+
+
+def _move_pruning_hook(cfg: Config) -> None:
+    """A config's own pruning hook gives the pruning phase's settings, and runs in no other."""
+    for hook in list(cfg.get("custom_hooks") or ()):
+        kind = HOOKS.get(hook.type) if isinstance(hook.type, str) else hook.type
+        if isinstance(kind, type) and issubclass(kind, GroupFisherPruningHook):
+            cfg.custom_hooks.remove(hook)
+            cfg.fit_cfg.pruning.update(hook)
+    cfg.fit_cfg.keep = cfg.fit_cfg.pruning.pop("keep", cfg.fit_cfg.keep)
 
 
 def _around(model: Mapping) -> Config:

@@ -10,6 +10,7 @@ from mmrtad.errors import InputError
 from mmrtad.training.identity import config_difference, option_difference
 from mmrtad.training.options import FitOptions
 from mmrtad.training.plan import Plan
+from mmrtad.training.run_data import count_lost, has_data
 from mmrtad.training.run_folder import RUN_FILE, describe_difference, different_run, is_finished
 from mmrtad.training.stored_configs import flatten, from_plain
 
@@ -33,36 +34,43 @@ def with_schedule_of(earlier: dict, options: FitOptions) -> FitOptions:
 def resume(plan: Plan, record: dict, earlier: dict, batch: int | None) -> tuple[Plan, dict]:
     """The plan and record to go on with, if the earlier run is this one.
 
-    Another release has other defaults, so then only what the user gave is compared.
+    Defaults follow the release and the data. If either has changed, only what the user gave is
+    compared.
 
     Args:
         plan: Made from `as_first_planned`, with `record` as its description.
         batch: As given now. A run that is not finished may go on with a smaller one.
     """
     out = plan.options.out
-    if earlier.get("data") != record["data"] or "phases" not in earlier:
-        raise different_run(out, "other data")
-    is_same_release = earlier.get("release") == record["release"]
-    difference = option_difference(earlier, record, defaults_count=is_same_release)
-    if is_same_release:
+    if "phases" not in earlier:
+        raise different_run(out, "not one of fit's")
+    is_over = all(is_finished(out / phase) for phase in earlier["phases"])
+    if not has_data(earlier, plan.labels):
+        if is_over or (lost := count_lost(out, plan.labels)) is None:
+            raise different_run(out, "other data")
+        logger.info(f"Pictures that are gone since {out} began, and are left out: {lost}")
+    has_same_defaults = all(earlier[key] == record[key] for key in ("release", "data"))
+    difference = option_difference(earlier, record, defaults_count=has_same_defaults)
+    if has_same_defaults:
         difference = difference or config_difference(earlier, record)
     if difference:
         raise different_run(out, difference)
 
-    is_over = all(is_finished(out / phase) for phase in earlier["phases"])
     first_batch = earlier["batch"]
     latest_batch = earlier.get("latest_batch", first_batch)
     batch = batch or latest_batch
     if batch > first_batch or (is_over and batch not in (first_batch, latest_batch)):
         raise different_run(out, describe_difference("batch", first_batch, batch))
     options, phases = replace(plan.options, batch=batch), plan.phases
-    if not is_same_release:
+    if not has_same_defaults:
         if not is_over:
             logger.info(f"{out} goes on under the configs that it began with.")
         options = with_schedule_of(earlier, options)
         _refuse_foreign_code(out, earlier, record)
         phases = {name: Config(from_plain(cfg)) for name, cfg in earlier["phases"].items()}
-    record = earlier if is_over else earlier | {"latest_batch": batch}
+    record = (
+        earlier if is_over else earlier | {"latest_batch": batch, "latest_data": record["data"]}
+    )
     return replace(plan, options=options, phases=phases), record
 
 

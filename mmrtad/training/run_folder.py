@@ -13,6 +13,7 @@ from mmrtad.labels.loading import load_json
 from mmrtad.utils.files import write_json
 
 RUN_FILE = "run.json"
+SPLIT_FILE = "split.json"
 _OUTPUTS = (
     "pretrain",
     "train",
@@ -25,6 +26,7 @@ _OUTPUTS = (
     "comparison.csv",
     "comparison.svg",
     "levels.json",
+    SPLIT_FILE,
 )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from mmrtad.engine.checkpoints import DETECTIONS_FILE
 from mmrtad.engine.progress import HISTORY_FILE
 from mmrtad.evaluation.evaluation import Evaluation
+from mmrtad.evaluation.outcomes import Outcomes
 from mmrtad.labels.loading import load_json
 from mmrtad.labels.summary import summarise
 from mmrtad.models.detector import PrunableDetector
@@ -15,16 +16,23 @@ from mmrtad.pruning.hook import trace_detector
 from mmrtad.reports.page import TrainingRecord, write_report
 from mmrtad.structures.detections import Detections
 from mmrtad.training.plan import Plan
+from mmrtad.training.run_data import validation_set
 from mmrtad.utils.files import write_atomically, write_json
 
 
 @dataclass(frozen=True)
 class FitResult:
-    """A finished run's files. `metrics` is the content of its `metrics.json`."""
+    """A finished run's files and figures.
+
+    Attributes:
+        metrics: The content of its `metrics.json`.
+        outcomes: What `detect` would call the validation images; on the first rank only.
+    """
 
     model: Path
     report: Path
     metrics: dict
+    outcomes: Outcomes | None = None
 
     @property
     def ap(self) -> float:
@@ -62,23 +70,26 @@ def _start(plan: Plan) -> str:
     """What the first phase began from, since that weighs more in a comparison than most else."""
     if plan.options.init:
         return "model file"
+    if next(iter(plan.phases.values())).get("load_from"):
+        return "checkpoint"
     if "pretrain" in plan.phases:
         return "DINOv2"
     stated = plan.phases["train"].model.backbone.get("init_cfg")
     return "pretrained" if isinstance(stated, dict) and "checkpoint" in stated else "scratch"
 
 
-def write_summary(plan: Plan) -> None:
-    """Write `model.pth`, `metrics.json` and `report.html` from the finished phases."""
+def write_summary(plan: Plan) -> Evaluation:
+    """Write `model.pth`, `metrics.json` and `report.html` from the phases. Returns the last's scores."""
     out, size, labels = plan.options.out, plan.options.size, plan.labels
     assert size is not None
+    images, classes = validation_set(plan.phases["train"].val_dataloader.dataset, labels)
     histories = {name: load_json(out / name / HISTORY_FILE) for name in plan.phases}
     pretraining = histories.pop("pretrain", None)
     detectors = {name: _load_own_model(out / name / "model.pth") for name in histories}
     phases = [_phase_figures(name, histories[name], detectors[name], size) for name in histories]
     metrics: dict = {
         "size": size,
-        "classes": labels.classes,
+        "classes": classes,
         "start": _start(plan),
         "phases": phases,
     }
@@ -91,12 +102,13 @@ def write_summary(plan: Plan) -> None:
         metrics["speedup"] = measured_speedup(detectors["train"], detectors[last.name], size)
     write_atomically(out / "model.pth", (last / "model.pth").read_bytes())
     write_json(out / "metrics.json", metrics)
-    detections = Detections.load(last / DETECTIONS_FILE)
+    evaluation = Evaluation(images, Detections.load(last / DETECTIONS_FILE), classes)
     before, after = (conv_widths(detectors[name].state_dict()) for name in ("train", last.name))
     write_report(
         out / "report.html",
-        Evaluation(labels.images("val"), detections, labels.classes),
+        evaluation,
         summarise(labels),
         size,
         TrainingRecord(phases, histories, before, after),
     )
+    return evaluation

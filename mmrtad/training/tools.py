@@ -6,12 +6,14 @@ from pathlib import Path
 from mmdet.engine.hooks.utils import trigger_visualization_hook
 from mmdet.evaluation import DumpDetResults
 from mmengine import Config, DictAction
-from mmengine.runner import CheckpointLoader
 
+from mmrtad.compat.runner import rename_config
 from mmrtad.errors import InputError
+from mmrtad.training.checks import check_checkpoint
 from mmrtad.training.configs import load_config, set_data
 from mmrtad.training.runner import build_runner, start
 from mmrtad.training.tool_options import TestOptions, ToolOptions, TrainOptions
+from mmrtad.utils.files import check_output, contains
 
 
 def _configure(args: ToolOptions) -> Config:
@@ -27,6 +29,7 @@ def _configure(args: ToolOptions) -> Config:
     if args.data:
         set_data(cfg, args.data, args)
     cfg.work_dir = args.work_dir or cfg.get("work_dir") or f"work_dirs/{Path(cfg.filename).stem}"
+    _spare_users_files(cfg)
     if getattr(args, "amp", False):
         if device.type == "cuda":
             cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
@@ -36,15 +39,13 @@ def _configure(args: ToolOptions) -> Config:
     return cfg
 
 
-def _require(checkpoint: str) -> None:
-    if "://" in checkpoint:
-        return
-    if not Path(checkpoint).is_file():
-        raise InputError(f"The checkpoint {checkpoint} does not exist.")
-    try:
-        CheckpointLoader.load_checkpoint(checkpoint, map_location="cpu", logger="silent")
-    except Exception as error:  # a damaged file can fail anywhere in the unpickler
-        raise InputError(f"{checkpoint} is damaged, or is not a plain checkpoint.") from error
+def _spare_users_files(cfg: Config) -> None:
+    """The Runner saves its config in the work folder, under the name of the file that it read."""
+    saved = Path(cfg.work_dir, Path(cfg.filename).name)
+    if saved.exists() and saved.samefile(cfg.filename):
+        saved = saved.with_stem(f"{saved.stem}_as_run")
+        rename_config(cfg, saved.name)
+    check_output(saved, is_own=contains(b"launcher"))
 
 
 def train(args: TrainOptions) -> None:
@@ -59,20 +60,20 @@ def train(args: TrainOptions) -> None:
     elif args.resume is not None:
         cfg.resume, cfg.load_from = True, args.resume
     if cfg.get("load_from"):
-        _require(cfg.load_from)
+        check_checkpoint(cfg.load_from)
     build_runner(cfg).train()
 
 
 def test(args: TestOptions) -> dict:
     """Score a checkpoint from a config, and return the metrics."""
+    if args.out is not None:
+        check_output(Path(args.out), (".pkl", ".pickle"), contains(b"pred_instances"))
     cfg = _configure(args)
-    _require(args.checkpoint)
+    check_checkpoint(args.checkpoint)
     cfg.resume, cfg.load_from = False, args.checkpoint
     if args.show or args.show_dir:
         cfg = trigger_visualization_hook(cfg, args)
     runner = build_runner(cfg)
     if args.out is not None:
-        if not args.out.endswith((".pkl", ".pickle")):
-            raise InputError(f"--out must name a .pkl file, not {args.out}.")
         runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=args.out))
     return runner.test()

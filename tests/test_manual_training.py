@@ -15,7 +15,8 @@ pytestmark = pytest.mark.skipif(
 )
 
 SHORT = {
-    r"mmrtad (fit|compare)": "--epochs 1 --finetune-epochs 1 --size 128 --batch 4",
+    r"mmrtad (fit|compare)": "--epochs 1 --size 128 --batch 4",
+    "mmrtad compare": "--finetune-epochs 1",
     "mmrtad levels": "--epochs 1",
     "mim train": "--cfg-options train_cfg.max_epochs=1 train_dataloader.batch_size=1",
 }

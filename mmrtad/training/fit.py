@@ -38,6 +38,8 @@ from mmrtad.utils.files import write_atomically
 
 logger = logging.getLogger(__name__)
 
+_SUMMARY_FILES = ("model.pth", "metrics.json", "report.html")
+
 
 @dataclass(frozen=True)
 class Run:
@@ -96,7 +98,8 @@ def execute(run: Run) -> FitResult:
     """Claim the run's folder, run its unfinished phases, and write the summary."""
     plan, out = run.plan, run.plan.options.out
     # 0.2.0 may have validated on images that are now left out, so its own summary must stand.
-    keeps_summary = plan.labels.digest_in_0_2 and (out / "report.html").exists()
+    has_summary = all((out / name).exists() for name in _SUMMARY_FILES)
+    keeps_summary = has_summary and plan.labels.digest_in_0_2
     outcomes = None
     with claim(out, run.record, replaces=run.earlier):
         if is_main_process():

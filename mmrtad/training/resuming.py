@@ -10,7 +10,7 @@ from mmrtad.errors import InputError
 from mmrtad.training.identity import config_difference, option_difference
 from mmrtad.training.options import FitOptions
 from mmrtad.training.plan import Plan
-from mmrtad.training.run_data import count_lost, has_data
+from mmrtad.training.run_data import count_lost
 from mmrtad.training.run_folder import RUN_FILE, describe_difference, different_run, is_finished
 from mmrtad.training.stored_configs import flatten, from_plain
 
@@ -45,8 +45,9 @@ def resume(plan: Plan, record: dict, earlier: dict, batch: int | None) -> tuple[
     if "phases" not in earlier:
         raise different_run(out, "not one of fit's")
     is_over = all(is_finished(out / phase) for phase in earlier["phases"])
-    if not has_data(earlier, plan.labels):
-        if is_over or (lost := count_lost(out, plan.labels)) is None:
+    if earlier.get("latest_data", earlier["data"]) != record["data"]:
+        lost = 0 if earlier["data"] == record["data"] else count_lost(out, plan.labels)
+        if is_over or lost is None:
             raise different_run(out, "other data")
         logger.info(f"Pictures that are gone since {out} began, and are left out: {lost}")
     has_same_defaults = all(earlier[key] == record[key] for key in ("release", "data"))

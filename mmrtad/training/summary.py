@@ -79,7 +79,7 @@ def _start(plan: Plan) -> str:
 
 
 def write_summary(plan: Plan) -> Evaluation:
-    """Write `model.pth`, `metrics.json` and `report.html` from the phases. Returns the last's scores."""
+    """Write `model.pth`, `metrics.json` and `report.html`, and return the final scores."""
     out, size, labels = plan.options.out, plan.options.size, plan.labels
     assert size is not None
     images, classes = validation_set(plan.phases["train"].val_dataloader.dataset, labels)

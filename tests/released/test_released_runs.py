@@ -9,12 +9,15 @@ import torch
 from helpers import TINY, command, derived_config, tiny_fit
 
 from mmrtad.errors import InputError
+from mmrtad.labels.reading import read_labels
 from mmrtad.training.configs import load_config
 from mmrtad.training.options import FitOptions
 from mmrtad.training.recipe import load_recipe
+from mmrtad.training.run_data import split_for_run, splits_known_to
 
 # `data`, 15 drawings without a split, and `run`, killed in its second epoch. Both have been moved.
 SAMPLE = Path(__file__).with_name("run-0.2.0.zip")
+HELD_OUT = {}
 NARROW = dict(
     backbone=dict(widths=(8, 8, 8, 8), mlp_ratios=(1, 1, 1, 1)),
     neck=dict(in_channels=[8, 8, 8], out_channels=8),
@@ -73,3 +76,11 @@ def test_saved_config_trains_and_is_a_model_for_fit(again, tmp_path):
     command("train", config, "--data", data, "--work-dir", tmp_path / "mim", *short)
     assert (tmp_path / "mim/model.pth").exists()
     assert load_recipe(FitOptions(data=data, out=tmp_path, model=config)).fit_cfg.keep == 0.9
+
+
+def test_a_model_from_that_run_is_not_validated_on_its_training_pictures(again, tmp_path):
+    """Its file does not name them, and today's split of the same set is another."""
+    model = shutil.copy(SAMPLE.with_name("model-v1.pth"), tmp_path / "run/model.pth")
+    known = splits_known_to(model, FitOptions(data=tmp_path / "data", out=tmp_path / "next"))
+    labels = split_for_run(read_labels(tmp_path / "data"), tmp_path / "next", known)
+    assert {Path(image.path).stem for image in labels.images("val")} == HELD_OUT

@@ -64,7 +64,7 @@ def test_yolox_has_the_same_ap_in_validation_and_eval(drawn, tmp_path):
         assert scored[key] == pytest.approx(validated[key], rel=0.01)
 
 
-def test_seeds_sweep_and_a_finished_run_in_one_table(fitted, drawn, tmp_path, monkeypatch):
+def test_seeds_sweep_and_a_finished_run_in_one_table(fitted, drawn, tmp_path, monkeypatch, capsys):
     # The table's figures are held to validation's, which are in fp32.
     monkeypatch.setattr(
         measuring, "RuntimeOptions", partial(measuring.RuntimeOptions, precision="fp32")
@@ -95,6 +95,9 @@ def test_seeds_sweep_and_a_finished_run_in_one_table(fitted, drawn, tmp_path, mo
     ]
     plain, control, swept, _, pruned = rows.values()
     assert control["epochs"] == swept["epochs"] == "4" and plain["seeds"] == "2"
+    for run in ("seed0-keep1", "seed0-keep0.98"):  # the paper fine-tunes without a teacher
+        assert "Distillation" not in (out / "rtad_demo" / run / "finetune/config.py").read_text()
+    assert capsys.readouterr().out.count("empty  ") == 1  # the labels' table
     assert float(swept["gmacs"]) < float(control["gmacs"]) == float(plain["gmacs"])
     final = json.loads((fitted / "metrics.json").read_text())["phases"][-1]
     for key in ("ap", "ar10", "params", "gmacs"):
@@ -120,3 +123,16 @@ def test_starting_weights_that_fit_nothing_are_refused(drawn, tmp_path):
     for name, message in (("other.pth", "another network"), ("absent.pth", "cannot be loaded")):
         with pytest.raises(InputError, match=message):
             tiny_fit(drawn, tmp_path / "out", model="yolox-s", weights=str(tmp_path / name))
+
+
+def test_models_that_hold_out_other_pictures_are_not_compared(drawn, tmp_path, capsys):
+    other = derived_config(tmp_path, TINY, val_dataloader=dict(dataset=dict(indices=4)))
+    for models, flags, message in (
+        ([TINY, other], [], "hold out different pictures"),
+        ([TINY], ["--keep=1", "--finetune-epochs=2"], "needs pruning"),
+    ):
+        with pytest.raises(SystemExit):
+            command(
+                "compare", "--data", drawn, "--out", tmp_path / "out", "--models", *models, *flags
+            )
+        assert message in capsys.readouterr().err and not (tmp_path / "out").exists()

@@ -159,6 +159,7 @@ def test_pruned_file_alone_is_tested_fine_tuned_and_pruned_again_in_a_fresh_proc
         tmp_path / "out",
         "--init",
         model,
+        "--forget-classes",
         "--epochs=1",
         "--keep=0.98",
     ]

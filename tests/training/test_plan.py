@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import PAPER, TINY, derived_config
+from helpers import PAPER, STOCK, TINY, derived_config, tiny_fit
 
 from mmrtad.engine.checkpoints import input_size
 from mmrtad.errors import InputError
@@ -81,3 +81,46 @@ def test_a_scale_that_is_a_factor_stays():
     set_size(cfg, 320)
     (affine,), (resize,) = cfg.train_dataloader.dataset.pipeline[0].transforms
     assert (affine.scale, resize.scale) == ((0.8, 1.2), (320, 160))
+
+
+@pytest.mark.parametrize(("stated", "flag", "epochs"), [(7, None, 7), (7, 2, 2), (300, None, 300)])
+def test_a_configs_epochs_are_the_default(planned, monkeypatch, stated, flag, epochs):
+    monkeypatch.setattr("mmrtad.training.plan.default_epochs", lambda images: 55)
+    phases = planned(changes=dict(train_cfg=dict(max_epochs=stated)), epochs=flag)
+    assert phases["train"].train_cfg.max_epochs == epochs
+    assert planned()["train"].train_cfg.max_epochs == 55
+
+
+def test_a_configs_pruning_hook_runs_in_the_pruning_phase_alone(planned):
+    hooks = [dict(type="GroupFisherPruningHook", keep=0.8, interval=3)]
+    train, prune, finetune = planned(changes=dict(custom_hooks=hooks)).values()
+    assert not train.custom_hooks and [h.type for h in finetune.custom_hooks] == [
+        "DistillationHook"
+    ]
+    assert [(hook.keep, hook.interval) for hook in prune.custom_hooks] == [(0.8, 3)]
+
+
+def test_a_stock_configs_checkpoint_is_the_start(planned):
+    stock = (STOCK["rtmdet-s"], dict(load_from="coco.pth"))
+    (cfg,) = planned(*stock).values()
+    assert cfg.load_from == "coco.pth" and "init_cfg" not in cfg.model.backbone
+    assert planned(*stock, weights="none")["train"].load_from is None
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (dict(dino_weights="folder"), "--dino-weights needs --pretrain-epochs"),
+        (dict(finetune_epochs=2, keep=1), "--finetune-epochs needs pruning"),
+        (dict(forget_classes=True), "--forget-classes needs --init"),
+        (dict(model="config.py"), "absent.pth does not exist"),
+    ],
+)
+def test_a_setting_that_cannot_take_effect_is_refused(
+    drawn, tmp_path, monkeypatch, options, message
+):
+    monkeypatch.chdir(tmp_path)
+    derived_config(tmp_path, TINY, load_from="absent.pth")
+    with pytest.raises(InputError, match=message):
+        tiny_fit(drawn, tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()

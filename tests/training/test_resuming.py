@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from helpers import TINY, derived_config, random_model_file, tiny_fit
+from label_files import edit_json
 
 from mmrtad.engine.loop import RTADTrainLoop
 from mmrtad.errors import InputError
@@ -112,3 +113,25 @@ def test_another_releases_defaults_do_not_reach_a_run(attempt, tmp_path, monkeyp
     (tmp_path / "out/run.json").write_text(json.dumps(record))
     with pytest.raises(InputError, match=r"names 'os\.getcwd'"):
         attempt(changes, keep=None, batch=6)
+
+
+def test_a_picture_that_was_damaged_and_deleted_does_not_stop_a_resume(attempt, drawn, tmp_path):
+    data = shutil.copytree(drawn, tmp_path / "data")
+    attempt(stop=1, data=data)
+    fewer = shutil.copytree(drawn, tmp_path / "fewer")
+    for path in sorted(fewer.glob("train/*"))[:4]:
+        path.unlink()
+    relabelled = shutil.copytree(drawn, tmp_path / "relabelled")
+    edit_json(relabelled / "train.json", lambda content: content["annotations"].pop())
+    for other in (fewer, relabelled):
+        with pytest.raises(InputError, match="other data"):
+            attempt(data=other)
+    (data / "train/0003.jpg").unlink()
+    (data / "val/0003.jpg").unlink()
+    metrics = attempt(data=data)
+    history = json.loads((tmp_path / "out/train/history.json").read_text())
+    assert [epoch["images"] for epoch in history] == [32, 31]
+    assert attempt(data=data) == metrics
+    for other in (drawn, fewer):  # its scores are not of these pictures
+        with pytest.raises(InputError, match="other data"):
+            attempt(data=other)

@@ -17,7 +17,7 @@ from mmrtad.training.run_data import split_for_run, splits_known_to
 
 # `data`, 15 drawings without a split, and `run`, killed in its second epoch. Both have been moved.
 SAMPLE = Path(__file__).with_name("run-0.2.0.zip")
-HELD_OUT = {}
+HELD_OUT = {"0001", "0004", "0005"}
 NARROW = dict(
     backbone=dict(widths=(8, 8, 8, 8), mlp_ratios=(1, 1, 1, 1)),
     neck=dict(in_channels=[8, 8, 8], out_channels=8),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from mmrtad.errors import InputError
 from mmrtad.labels.checks import check_labels
@@ -71,8 +72,13 @@ def _read_source(path: Path, options: LabelOptions, renaming: Renaming) -> RawLa
 
 
 def _read_folder(root: Path, options: LabelOptions, renaming: Renaming) -> RawLabels:
+    wants_results = any(getattr(options, name) for name in _TAG_OPTIONS)
+    usual = root / "data.yaml"
+    content: Any = yolo.load_yaml(usual) if usual.is_file() and not wants_results else None
+    if yolo.is_data_yaml(content):  # spares a search of the whole folder
+        return yolo.read_data_yaml(usual, content, renaming)
     files = list(walk_files(root))
-    if any(getattr(options, name) for name in _TAG_OPTIONS):
+    if wants_results:
         raw = _read_results(root, files, options, renaming) or _read_boxes(root, files, renaming)
     else:
         raw = _read_boxes(root, files, renaming) or _read_results(root, files, options, renaming)

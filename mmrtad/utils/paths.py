@@ -32,8 +32,10 @@ def base_name(name: str) -> str:
 
 def path_key(name: str) -> str:
     """A form of a path that is equal for the spellings of Windows, macOS and Linux."""
-    parts = with_slashes(unicodedata.normalize("NFC", name).casefold()).split("/")
-    return "/".join([part for part in parts if part and part != "."])
+    key = with_slashes(unicodedata.normalize("NFC", name).casefold()).strip("/")
+    if "//" in key or "/./" in f"/{key}/":
+        return "/".join([part for part in key.split("/") if part and part != "."])
+    return key
 
 
 def stem_key(name: str) -> str:
@@ -44,8 +46,10 @@ def stem_key(name: str) -> str:
 
 def tails(key: str) -> list[str]:
     """The endings of a path, longest first: `a/b/c`, `b/c`, `c`."""
-    parts = key.split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+    endings = [key]
+    while "/" in key:
+        endings.append(key := key.partition("/")[2])
+    return endings
 
 
 def find_in_any_case(path: str | Path) -> Path | None:

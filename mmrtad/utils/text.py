@@ -8,6 +8,7 @@ from mmrtad.errors import InputError
 
 MAX_SET_BYTES = 2**31  # a file that describes a whole set
 MAX_SMALL_BYTES = 2**24  # a file for one image, or a list of classes
+_ENCODINGS = ("utf-8", "windows-1252")
 
 
 def load_bytes(path: str | Path, limit: int = MAX_SMALL_BYTES) -> bytes:
@@ -20,9 +21,9 @@ def load_bytes(path: str | Path, limit: int = MAX_SMALL_BYTES) -> bytes:
 
 def load_text(path: str | Path, limit: int = MAX_SMALL_BYTES) -> str:
     """Read a text file: as its byte-order mark says, else as UTF-8, else as Windows-1252."""
-    from bs4 import UnicodeDammit  # slow to import, and most commands read no text
+    import bs4  # slow to import, and most commands read no text
 
     content = load_bytes(path, limit)
     if content in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE):  # no text, which it would warn of
         return ""
-    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return bs4.UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""

@@ -346,3 +346,14 @@ def test_coco_gives_frames_and_the_cameras_times(tmp_path, info, times):
     entries = read_coco_file(path, coco, Renaming()).entries
     assert [entry.frame for entry in entries] == [0, 2]
     assert [entry.time for entry in entries] == times
+
+
+@pytest.mark.parametrize("folder", ["crops", "DeletedFiles"])
+def test_copies_that_programs_made_are_not_labelled_pictures(tmp_path, folder):
+    write_yolo(tmp_path, SHOTS)
+    copy = save_image(tmp_path / "train/images" / folder / "copy.jpg")
+    if folder == "crops":
+        copy.with_name(".mmrtad-output").touch()
+    labels = read_labels(tmp_path)
+    assert_reads_as(labels, SHOTS)
+    assert not labels.problems

@@ -335,6 +335,13 @@ def test_a_box_that_the_tag_does_not_explain_is_not_background(tmp_path):
     assert boxes == {"human/1.jpg": ["human", None], "dog/2.jpg": ["dog", None]}
 
 
+def test_a_person_is_known_of_though_the_box_is_not_kept(tmp_path):
+    labels, _ = read(tmp_path, FOUND)
+    assert [image.path for image in labels.images() if image.has_person] == [
+        str(tmp_path / "gnu/1.jpg")
+    ]
+
+
 def test_a_models_empty_does_not_overrule_a_confident_box(tmp_path):
     rows = [("north/1.jpg", "blank", 0.7), ("north/2.jpg", "fox", 0.9)]
     table = write_table(tmp_path / "a.csv", [("file", "species", "score"), *rows])

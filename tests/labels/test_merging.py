@@ -87,6 +87,13 @@ def test_classes_are_renamed_merged_and_swapped(tmp_path, form):
     assert dict(zip(labels.classes, labels.box_counts(), strict=True)) == {"zebra": 3, "gnu": 2}
 
 
+@pytest.mark.parametrize("options", [{"drop": "Human"}, {"rename": "human=other"}])
+def test_a_person_is_known_of_under_any_name(tmp_path, options):
+    write_coco(tmp_path, [*SHOTS, Shot("me.jpg", [("Human", 1, 1, 9, 9)])])
+    images = read_labels(tmp_path, LabelOptions(**options)).images()
+    assert [image.path for image in images if image.has_person] == [str(tmp_path / "train/me.jpg")]
+
+
 def test_a_dropped_class_leaves_ignored_regions(tmp_path):
     labels = read_labels(write_voc(tmp_path, SHOTS), LabelOptions(drop="GNU"))
     boxes = boxes_by_file(labels, tmp_path)

@@ -78,10 +78,12 @@ class _Reader:
 
     def add_images(self, options: LabelOptions) -> None:
         raw = self.raw
+        images = []
         for image in self.images:
-            if not is_image(image["file"]):
+            if is_image(image["file"]):
+                images.append(image)
+            else:
                 raw.problems.add("video or other file that is no picture, left out", image["file"])
-        images = [image for image in self.images if is_image(image["file"])]
         names = [image["file"] for image in images]
         tagged, source = self._tags(names, options)
         raw.notes.insert(
@@ -228,7 +230,11 @@ class _Reader:
                 self.raw.problems.add("tagged empty, so a confident box is background", file)
             return []
         kind = self.kind_of(name)
-        boxes = [found._replace(species=name) for found in detections if found.kind == kind]
+        boxes = [
+            _Detection(found.corners, kind, found.is_confident, name)
+            for found in detections
+            if found.kind == kind
+        ]
         if not any(box.is_confident for box in boxes):
             return NO_BOX
         for found in detections:

@@ -97,11 +97,11 @@ def with_label_files(
     folders: dict[str, dict[str, str]] = {}
     paired, used = [], set()
     for image, split in images:
-        folder, name = os.path.split(image)
+        folder, _, name = image.rpartition(os.sep)
         if folder not in folders:
             folders[folder] = _text_files(Path(folder), root)
-        key = path_key(name)
-        file = folders[folder].get(stem_key(key) + ".txt") or folders[folder].get(key + ".txt")
+        files = folders[folder]
+        file = files.get(f"{stem_key(name)}.txt") or files.get(f"{path_key(name)}.txt")
         paired.append((image, split, file))
         used.add(file)
     for file in sorted({file for found in folders.values() for file in found.values()} - used):
@@ -134,12 +134,13 @@ def _endings(stated: str, place: str) -> list[str]:
     return [ending for ending in endings if split_named_in(ending) == split_named_in(place)]
 
 
-def _files_in(folder: Path) -> dict[str, str]:
+def _files_in(folder: Path, suffix: str = "") -> dict[str, str]:
     """A folder's files by `path_key`; none if it does not exist."""
     found = find_in_any_case(folder)
     if found is None or not found.is_dir():
         return {}
-    return {path_key(e.name): e.path for e in os.scandir(found) if not e.name.startswith(".")}
+    entries = (entry for entry in os.scandir(found) if entry.name.lower().endswith(suffix))
+    return {path_key(entry.name): entry.path for entry in entries if entry.name[0] != "."}
 
 
 def _text_files(folder: Path, root: Path) -> dict[str, str]:
@@ -152,4 +153,4 @@ def _text_files(folder: Path, root: Path) -> dict[str, str]:
     if depths:
         depth = max(depths)
         places.append(Path(*folder.parts[:depth], "labels", *folder.parts[depth + 1 :]))
-    return {key: file for p in places for key, file in _files_in(p).items() if key.endswith(".txt")}
+    return {key: file for place in places for key, file in _files_in(place, ".txt").items()}

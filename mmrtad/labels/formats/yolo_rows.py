@@ -72,7 +72,8 @@ def _parse(file: str | None, is_pose: bool) -> _Parsed:
 
 def _fields(line: str) -> list[str]:
     """Split at spaces or semicolons, which allow decimal commas, or else at commas."""
-    line = line.partition("#")[0].replace(";", " ")
+    if "#" in line or ";" in line:
+        line = line.partition("#")[0].replace(";", " ")
     if "," not in line:
         return line.split()
     if len(line.split()) == 1 or ", " in line:

@@ -64,7 +64,7 @@ class ImageIndex:
         ]
 
     def _find(self, name: str, key: str, folder: str, origin: Path) -> str | None:
-        if len(exact := self._paths.get(folder + key, ())) == 1:
+        if len(exact := self._paths.get(folder + key, [])) == 1:
             return exact[0]
         slashed = with_slashes(name)
         if folder + key not in self._paths and (os.path.isabs(name) or slashed.startswith("../")):

@@ -4,6 +4,7 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from mmrtad.utils.options import AnyPaths
@@ -73,11 +74,16 @@ class PathMatcher:
 
     def __init__(self, known: Sequence[str]) -> None:
         self._by_key: dict[str, list[int]] = defaultdict(list)
-        self._by_tail: dict[str, list[int]] = defaultdict(list)
         for index, key in enumerate(map(path_key, known)):
             self._by_key[key].append(index)
+
+    @cached_property
+    def _by_tail(self) -> dict[str, list[int]]:
+        by_tail: dict[str, list[int]] = defaultdict(list)
+        for key, indices in self._by_key.items():
             for tail in tails(key):
-                self._by_tail[tail].append(index)
+                by_tail[tail] += indices
+        return by_tail
 
     def candidates(self, name: str) -> list[int]:
         """The indices of the longest known path that `name` ends in, else of all that end in it."""

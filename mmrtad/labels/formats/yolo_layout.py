@@ -149,8 +149,9 @@ def _text_files(folder: Path, root: Path) -> dict[str, str]:
     depths = [depth for depth, part in enumerate(parts) if part == "images"]
     if folder.is_relative_to(root):
         depths += [d for d in range(len(root.parts), len(parts)) if parts[d] in _IMAGE_FOLDERS]
-    places = [folder / "labels", folder]
+    places = [folder]
     if depths:
         depth = max(depths)
         places.append(Path(*folder.parts[:depth], "labels", *folder.parts[depth + 1 :]))
-    return {key: file for place in places for key, file in _files_in(place, ".txt").items()}
+    files = {key: file for place in places for key, file in _files_in(place, ".txt").items()}
+    return files or _files_in(folder / "labels", ".txt")

@@ -148,6 +148,16 @@ def test_pulled_card_gives_results_and_status_3(model, card, tmp_path, capsys):
     assert not any("failure" in entry for entry in detect(model.path, card, out).values())
 
 
+def test_card_pulled_during_a_second_look_loses_no_result(model, card, job, tmp_path):
+    paint(card, **dict.fromkeys("defgh", DEER))
+    job()
+    first = (tmp_path / "r.csv").read_bytes()
+    model.network.before_call = lambda: model.network.calls == 9 and card.rename(tmp_path / "away")
+    with pytest.raises(UnreadFilesError):
+        job(precision="fp32")
+    assert (tmp_path / "r.earlier-1.csv").read_bytes() == first
+
+
 def test_io_errors_raise_but_damage_does_not(card, job, tmp_path, monkeypatch):
     (card / "c.bmp").write_bytes(b"BM")
     job()

@@ -66,6 +66,13 @@ def test_frames_are_sampled_and_numbered_by_their_time(tmp_path, name, codec):
     assert [frame.pixels[0, 0, 0] / 40 for frame in frames] == pytest.approx(seconds, abs=0.1)
 
 
+def test_matroska_that_lacks_only_its_last_frames_fails(tmp_path):
+    path = write_video(tmp_path / "v.mkv", noise(40), sound="aac")
+    path.write_bytes(path.read_bytes()[:-2000])
+    with pytest.raises(VideoError, match="truncated"):
+        frames_of(path)
+
+
 def test_reordered_frames_in_an_avi_keep_their_numbers(tmp_path):
     images = [np.full((48, 64, 3), tick, "u1") for tick in range(20)]
     frames = frames_of(write_video(tmp_path / "v.avi", images), step=1)

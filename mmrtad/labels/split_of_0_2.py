@@ -4,31 +4,37 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable
 
-from mmrtad.labels.raw import UNLISTED
+from mmrtad.labels.raw import UNLISTED, class_key
 from mmrtad.labels.record import LabelledImage
 
 _VAL_FRACTION = 0.2
-_KEYS: tuple[Callable[[LabelledImage], str | None], ...] = (
-    lambda image: image.stated.location,
-    lambda image: image.stated.sequence,
-    lambda image: image.fingerprint.hex(),
-)
 
 
-def split_as_in_0_2(images: list[LabelledImage]) -> tuple[dict[str, list[LabelledImage]], bool]:
+def split_as_in_0_2(
+    images: list[LabelledImage], format_name: str
+) -> tuple[dict[str, list[LabelledImage]], bool]:
     """Return the splits, and whether they were made and not declared."""
     found: dict[str | None, list[LabelledImage]] = defaultdict(list)
     for image in images:
         found[None if image.stated.split == UNLISTED else image.stated.split].append(image)
     if "train" not in found or not found.keys() & {"val", "test"}:
-        return _make_split([image for group in found.values() for image in group]), True
+        ordered = [image for group in found.values() for image in group]
+        spell = class_key if format_name == "MegaDetector results" else str
+        return _make_split(ordered, spell), True
     if "val" not in found:
         found["val"] = found.pop("test")
     return {split: found[split] for split in ("train", "val", "test") if split in found}, False
 
 
-def _make_split(images: list[LabelledImage]) -> dict[str, list[LabelledImage]]:
-    for key_of in _KEYS:
+def _make_split(
+    images: list[LabelledImage], spell: Callable[[str], str]
+) -> dict[str, list[LabelledImage]]:
+    keys: tuple[Callable[[LabelledImage], str | None], ...] = (
+        lambda image: spell(image.stated.location or "") or None,
+        lambda image: image.stated.sequence,
+        lambda image: image.fingerprint.hex(),
+    )
+    for key_of in keys:
         if len({key_of(image) for image in images if image.has_objects} - {None}) < 2:
             continue
         groups = defaultdict(list)

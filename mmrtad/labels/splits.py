@@ -60,7 +60,7 @@ def with_split_of_0_2(labels: LabelSet) -> LabelSet:
     What today's checks leave out stays out, but does not change the digest.
     """
     basis = _basis(labels)
-    splits, is_made = split_as_in_0_2(basis.unmended)
+    splits, is_made = split_as_in_0_2(basis.unmended, labels.format)
     digest = replace(labels, splits=splits, digest_in_0_2=None).digest()
     result = _unsplit(labels)
     checked = {(image.path, image.stated.split): image for image in basis.images}

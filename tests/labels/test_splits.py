@@ -2,6 +2,7 @@ import csv
 import json
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from PIL import Image
 import mmrtad
 from mmrtad.errors import InputError
 from mmrtad.labels.checks import check_labels
+from mmrtad.labels.formats import megadetector
 from mmrtad.labels.raw import RawImage, RawLabels
 from mmrtad.labels.reading import read_labels
 from mmrtad.labels.splits import (
@@ -246,6 +248,15 @@ def test_split_of_0_2(tmp_path, names, keys, digest, val):
     assert [Path(p.path).stem for p in released.images("val")] == [f"{names[-1]}{i}" for i in val]
     assert (labels.digest() == released.digest()) == (len(names) == 2)
     assert released.box_counts() == labels.box_counts()
+
+
+def test_split_of_0_2_spells_a_tag_tables_stations_as_it_did(tmp_path):
+    write_bitmaps(tmp_path, "all", lambda i: {"location": f"oak {i % 7}"})
+    expected = sides(with_split_of_0_2(read_labels(tmp_path)))
+    write_bitmaps(tmp_path, "all", lambda i: {"location": f"Oak {i % 7}"})
+    labels = read_labels(tmp_path)
+    assert sides(with_split_of_0_2(labels)) != expected
+    assert sides(with_split_of_0_2(replace(labels, format=megadetector.FORMAT))) == expected
 
 
 @pytest.mark.parametrize(

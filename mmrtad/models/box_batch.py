@@ -4,6 +4,7 @@ Boxes are (x1, y1, x2, y2) in input pixels. Dimensions in this package: N images
 P priors in an image, C classes, B boxes in the whole batch.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -35,12 +36,19 @@ class BoxBatch:
     @classmethod
     def from_samples(cls, samples: SampleList) -> "BoxBatch":
         """Gather the boxes and ignored regions of mmdet's samples."""
+        regions = [sample.get("ignored_instances") for sample in samples]
+        return cls.from_instances([sample.gt_instances for sample in samples], regions)
+
+    @classmethod
+    def from_instances(
+        cls, objects: Sequence[InstanceData], regions: Sequence[InstanceData | None]
+    ) -> "BoxBatch":
+        """Gather each image's objects, followed by its ignored regions."""
         boxes, labels, images = [], [], []
-        for index, sample in enumerate(samples):
-            parts = [(sample.gt_instances.bboxes, sample.gt_instances.labels)]
-            if "bboxes" in sample.get("ignored_instances", ()):
-                regions = sample.ignored_instances.bboxes
-                parts.append((regions, parts[0][1].new_full((len(regions),), IGNORED)))
+        for index, (own, ignored) in enumerate(zip(objects, regions, strict=True)):
+            parts = [(own.bboxes, own.labels)]
+            if ignored is not None and "bboxes" in ignored:
+                parts.append((ignored.bboxes, own.labels.new_full((len(ignored),), IGNORED)))
             for part_boxes, part_labels in parts:
                 boxes.append(part_boxes)
                 labels.append(part_labels)

@@ -3,6 +3,7 @@ import torch
 from helpers import build, make_runner, random_ground_truth, tiny_config, weights
 
 from mmrtad.engine.compiled_loss import CompiledLoss
+from mmrtad.models.box_batch import IGNORED
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -31,6 +32,13 @@ def test_buckets_give_the_eager_loss_from_one_graph_each():
             *(loss_and_gradient(detector, loss, *batch) for loss in (compiled, detector.loss))
         )
     assert len(graphs) == 2
+
+
+def test_padding_is_no_object():
+    seen = []
+    compiled = CompiledLoss(lambda images, boxes: seen.append(boxes), 1, [4], disable=True)
+    compiled(torch.zeros(1), random_ground_truth(1, 1, 64))
+    assert (seen[0].labels == IGNORED).tolist() == [False, True, True, True]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def head_outputs(images, size, num_classes=3):
 
 def assign(ground_truth, images=1, size=128, num_classes=3, **options):
     decoded = SharedHead(num_classes).decode(*head_outputs(images, size, num_classes))
-    return BatchedSoftLabelAssigner(**options).assign(*decoded, ground_truth), decoded
+    return BatchedSoftLabelAssigner(**options).assign_batch(*decoded, ground_truth), decoded
 
 
 def assert_agrees_with_stock(ground_truth, assigned, logits, boxes, priors):
@@ -66,7 +66,7 @@ def test_500_boxes_of_200_classes_take_bounded_memory():
     ground_truth = random_ground_truth(1, 500, 160, num_classes=200)
     decoded = SharedHead(200).decode(*head_outputs(1, 160, 200))
     with Operations() as seen:
-        assigned = BatchedSoftLabelAssigner(max_pairs=20_000).assign(*decoded, ground_truth)
+        assigned = BatchedSoftLabelAssigner(max_pairs=20_000).assign_batch(*decoded, ground_truth)
     assert seen.largest <= decoded[0].numel()  # nothing outgrows the logits
     assert_agrees_with_stock(ground_truth, assigned, *decoded)
 

@@ -93,11 +93,11 @@ def test_tuned_path_has_plain_fp32s_gradients(size, bf16):
         random_ground_truth(1, 6, size),
     )
     # One assignment for both: a rounding that flips a choice of prior is no gradient fault.
-    assignments, assign = [], plain.bbox_head.assigner.assign
-    plain.bbox_head.assigner.assign = lambda *args: (
+    assignments, assign = [], plain.bbox_head.assigner.assign_batch
+    plain.bbox_head.assigner.assign_batch = lambda *args: (
         assignments.append(assign(*args)) or assignments[0]
     )
-    tuned.bbox_head.assigner.assign = lambda *args: assignments[0]
+    tuned.bbox_head.assigner.assign_batch = lambda *args: assignments[0]
     for detector, is_low in ((plain, False), (tuned, bf16)):
         torch.manual_seed(1)
         with torch.autocast("cpu", enabled=is_low):

@@ -13,6 +13,7 @@ from mmengine.model import BaseModule
 from mmengine.runner import CheckpointLoader
 from torch import Tensor, nn
 
+from mmrtad.models.backbones.freezing import hold_norm_statistics
 from mmrtad.models.layers.channel_layers import ChannelLayerNorm, ChannelMeanMax
 from mmrtad.models.layers.depthwise import LargeDepthwiseConv
 
@@ -109,6 +110,7 @@ class LSKNet(BaseModule):
     Args:
         out_indices: The stages to return, from 0.
         frozen_stages: How many leading stages do not train.
+        norm_eval: Keep every BatchNorm's statistics as they are during training.
         large_kernels: The `method` of `LargeDepthwiseConv`; it changes only the speed.
         init_cfg: `dict(type="Pretrained", checkpoint=..., prefix=...)` loads strictly.
     """
@@ -124,11 +126,12 @@ class LSKNet(BaseModule):
         frozen_stages: int = 0,
         large_kernels: str = "auto",
         init_cfg: dict | None = None,
+        norm_eval: bool = False,
     ) -> None:
         super().__init__(init_cfg)
         self.num_stages = len(widths)
         self.out_indices = tuple(out_indices)
-        self.frozen_stages = frozen_stages
+        self.frozen_stages, self.norm_eval = frozen_stages, norm_eval
         drop_rates = iter(torch.linspace(0, drop_path_rate, sum(depths), device="cpu").tolist())
         in_width = 3
         for i, (width, depth, ratio) in enumerate(zip(widths, depths, mlp_ratios, strict=True), 1):
@@ -169,6 +172,8 @@ class LSKNet(BaseModule):
         for index in range(self.frozen_stages):
             for part in self._stage(index):
                 part.eval().requires_grad_(False)
+        if self.norm_eval:
+            hold_norm_statistics(self)
         return self
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:

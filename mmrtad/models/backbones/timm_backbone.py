@@ -8,6 +8,7 @@ from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from mmrtad.errors import InputError
+from mmrtad.models.backbones.freezing import hold_norm_statistics
 
 _WEIGHTS_FILE = "model.safetensors"
 
@@ -53,6 +54,7 @@ class TimmBackbone(BaseModule):
         init_cfg: `dict(type="Pretrained", checkpoint=...)` with a folder that holds
             `model.safetensors`, or the name of a Hugging Face repository that does. The
             layers that its `frozen` names keep those weights and their norms' statistics.
+        norm_eval: Keep every BatchNorm's statistics as they are during training.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class TimmBackbone(BaseModule):
         architecture: str,
         out_indices: Sequence[int] = (2, 3, 4),
         init_cfg: dict | None = None,
+        norm_eval: bool = False,
     ) -> None:
         import timm  # takes seconds, which models without it should not pay
 
@@ -71,12 +74,15 @@ class TimmBackbone(BaseModule):
             architecture, features_only=True, out_indices=tuple(out_indices)
         )
         self.frozen = (init_cfg or {}).get("frozen", ())
+        self.norm_eval = norm_eval
         self.train()
 
     def train(self, mode: bool = True) -> "TimmBackbone":
         super().train(mode)
         for name in self.frozen:
             self.network.get_submodule(name).eval().requires_grad_(False)
+        if self.norm_eval:
+            hold_norm_statistics(self)
         return self
 
     def init_weights(self) -> None:

@@ -17,8 +17,19 @@ def decode(head: Any, outputs: Sequence) -> tuple[Tensor, Tensor]:
     """(N, P, 4) boxes in input pixels and (N, P, C) scores, in fp32, as the head predicts them."""
     for kind, decoder in DECODERS.items():
         if isinstance(head, kind):
-            return decoder(head, *outputs)
+            boxes, scores = decoder(head, *outputs)
+            _keep_constants_on(boxes.device, head)
+            return boxes, scores
     raise InputError(f"mmrtad cannot decode the outputs of {type(head).__name__}.")
+
+
+def _keep_constants_on(device: torch.device, head: Any) -> None:
+    """mmdet's heads copy these from the host at every call, which a CUDA graph may not."""
+    generator: Any = getattr(head, "prior_generator", None)
+    if hasattr(generator, "base_anchors"):
+        generator.base_anchors = [anchors.to(device) for anchors in generator.base_anchors]
+    if isinstance(head, VFNetHead):
+        head.dcn_base_offset = head.dcn_base_offset.to(device)
 
 
 def _shared(head: SharedHead, logits: Levels, distances: Levels) -> tuple[Tensor, Tensor]:

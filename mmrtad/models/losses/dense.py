@@ -6,7 +6,10 @@ from mmdet.models.losses import weight_reduce_loss
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
+from mmrtad.compat.losses import keep_probability_losses_in_fp32
 from mmrtad.models.box_batch import box_iou, overlap_and_union
+
+keep_probability_losses_in_fp32()
 
 
 def quality_focal(logits: Tensor, quality: Tensor, beta: float = 2.0) -> Tensor:
@@ -71,9 +74,11 @@ class FocalIoULoss(nn.Module):
         targets: Tensor,
         weight: Tensor | None = None,
         avg_factor: float | None = None,
+        reduction_override: str | None = None,
     ) -> Tensor:
         iou = box_iou(boxes.float(), targets.float())
         if weight is not None and weight.ndim > iou.ndim:  # some heads give one for each side
             weight = weight.mean(dim=-1)
         losses = iou.detach().pow(self.gamma) * (1 - iou)
-        return self.loss_weight * weight_reduce_loss(losses, weight, self.reduction, avg_factor)
+        reduction = reduction_override or self.reduction
+        return self.loss_weight * weight_reduce_loss(losses, weight, reduction, avg_factor)

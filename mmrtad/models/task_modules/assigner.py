@@ -1,9 +1,11 @@
 """Dynamic soft-label assignment (RTAD, equation 2) for a whole batch at once."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from mmdet.models.task_modules import AssignResult
 from mmdet.registry import TASK_UTILS
+from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmrtad.models.box_batch import IGNORED, BoxBatch, box_iou
@@ -21,6 +23,7 @@ class Assignment(NamedTuple):
     boxes: Tensor  # (N, P, 4) meaningful where the prior has a box
     quality: Tensor  # (N, P) IoU of the prediction with its box, or 0
     counted: Tensor  # (N, P) false for box-free priors inside an ignored region
+    owners: Tensor  # (N, P) the row of the prior's box in the ground truth, where it has one
 
 
 @TASK_UTILS.register_module()
@@ -48,7 +51,7 @@ class BatchedSoftLabelAssigner:
         self.max_pairs = max_pairs
 
     @torch.no_grad()
-    def assign(
+    def assign_batch(
         self, logits: Tensor, boxes: Tensor, priors: Tensor, ground_truth: BoxBatch
     ) -> Assignment:
         """Give each prior at most one box.
@@ -61,7 +64,8 @@ class BatchedSoftLabelAssigner:
         n, p, num_classes = logits.shape
         if not len(ground_truth):
             labels = logits.new_full((n, p), num_classes, dtype=torch.long)
-            return Assignment(labels, boxes.clone(), logits.new_zeros(n, p), labels >= 0)
+            quality, owners = logits.new_zeros(n, p), torch.zeros_like(labels)
+            return Assignment(labels, boxes.clone(), quality, labels >= 0, owners)
         step = max(1, self.max_pairs // p)
         slices = [
             (start, ground_truth[start : start + step])
@@ -109,6 +113,26 @@ class BatchedSoftLabelAssigner:
             boxes=targets,
             quality=box_iou(boxes, targets) * positive,
             counted=positive | ~in_region,
+            owners=owner,
+        )
+
+    def assign(
+        self,
+        pred_instances: InstanceData,
+        gt_instances: InstanceData,
+        gt_instances_ignore: InstanceData | None = None,
+    ) -> AssignResult:
+        """Assign one image, as mmdet's `RTMDetSepBNHead` asks: logits, boxes and point priors."""
+        ground_truth = BoxBatch.from_instances([gt_instances], [gt_instances_ignore])
+        logits, boxes = pred_instances.scores.float()[None], pred_instances.bboxes.float()[None]
+        batch = self.assign_batch(logits, boxes, pred_instances.priors[:, :3], ground_truth)
+        positive = batch.labels[0] < logits.shape[2]
+        without_box = torch.where(batch.counted[0], 0, -1)
+        return AssignResult(
+            num_gts=len(gt_instances),
+            gt_inds=torch.where(positive, batch.owners[0] + 1, without_box),
+            max_overlaps=batch.quality[0],
+            labels=torch.where(positive, batch.labels[0], -1),
         )
 
     def _cheapest_priors(self, cost: Tensor, iou: Tensor) -> tuple[Tensor, Tensor]:
@@ -117,6 +141,33 @@ class BatchedSoftLabelAssigner:
         wanted = iou.topk(k, dim=1).values.sum(dim=1, keepdim=True).floor().clamp(min=1)
         costs, chosen = cost.topk(k, dim=1, largest=False)
         return chosen, (torch.arange(k, device=cost.device) < wanted) & costs.isfinite()
+
+
+@torch.no_grad()
+def assign_each_image(
+    assigner: Any, logits: Tensor, boxes: Tensor, priors: Tensor, ground_truth: BoxBatch
+) -> Assignment:
+    """What `assign_batch` gives, from one of mmdet's assigners that RTMDet's head can use."""
+    n, p, num_classes = logits.shape
+    labels = logits.new_full((n, p), num_classes, dtype=torch.long)
+    targets, quality, owners = boxes.clone(), logits.new_zeros(n, p), torch.zeros_like(labels)
+    counted = labels >= 0
+    points = torch.cat([priors, priors[:, 2:]], dim=1)  # a stride for each axis
+    for image in range(n):
+        is_own, is_region = ground_truth.images == image, ground_truth.labels == IGNORED
+        rows = (is_own & ~is_region).nonzero()[:, 0]
+        result = assigner.assign(
+            InstanceData(scores=logits[image], bboxes=boxes[image], priors=points),
+            InstanceData(bboxes=ground_truth.boxes[rows], labels=ground_truth.labels[rows]),
+        )
+        positive = result.gt_inds > 0
+        owners[image, positive] = taken = rows[result.gt_inds[positive] - 1]
+        labels[image, positive] = ground_truth.labels[taken]
+        targets[image, positive] = ground_truth.boxes[taken]
+        quality[image, positive] = result.max_overlaps[positive]
+        in_region = _holds(ground_truth.boxes[is_own & is_region], priors).any(dim=0)
+        counted[image] = positive | ~in_region
+    return Assignment(labels, targets, quality, counted, owners)
 
 
 def _holds(boxes: Tensor, priors: Tensor) -> Tensor:

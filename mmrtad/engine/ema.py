@@ -9,10 +9,11 @@ from mmengine.hooks import EMAHook
 from mmengine.runner import Runner
 from torch import Tensor
 
-from mmrtad.compat.hooks import let_none_remove_any_default_hook
+from mmrtad.compat.hooks import let_ema_follow_loaded_widths, let_none_remove_any_default_hook
 from mmrtad.compat.runner import unwrap_model
 from mmrtad.pruning.hook import NO_AVERAGING, GroupFisherPruningHook
 
+let_ema_follow_loaded_widths()
 let_none_remove_any_default_hook()
 
 

@@ -1,5 +1,6 @@
 """Which channels must be removed together, and what each costs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from functools import cached_property
 from torch import nn
 
 ALIGNMENT = 8  # other widths run slower than the unpruned model
+OUTPUT = "the output"
 
 
 @dataclass(eq=False)
@@ -16,7 +18,13 @@ class Group:
 
     width: int
     name: str  # the first layer that produces it
-    fixed: bool = False
+    fixed_by: str = ""  # what keeps it from being cut, if anything does
+    unit: int = 1  # this many neighbours go or stay together: one group of a GroupNorm
+
+    @property
+    def step(self) -> int:
+        """The number of which a pruned width is a multiple."""
+        return math.lcm(ALIGNMENT, self.unit)
 
 
 Channels = tuple[Group, ...]
@@ -55,11 +63,14 @@ class Layer:
     module: nn.Module
     inputs: Channels
     outputs: Channels
-    positions: int = 0  # output height x width, summed over calls
+    positions: int = 0  # output height x width, summed over calls and RoIs
+    spread: int = 1  # the input features for each channel, where a map has been flattened
 
     @property
     def mixes_channels(self) -> bool:
-        """Whether this is a dense conv, in which every input feeds every output."""
+        """Whether this is a dense conv or linear layer: every input feeds every output."""
+        if isinstance(self.module, nn.Linear):
+            return True
         return isinstance(self.module, nn.Conv2d) and self.module.groups == 1
 
 
@@ -71,17 +82,18 @@ class Graph:
     # Bare per-channel parameters, such as layer scales.
     scales: dict[nn.Parameter, Channels] = field(default_factory=dict)
     terms: list[Term] = field(default_factory=list)
+    unreached: list[str] = field(default_factory=list)  # layers with weights that never ran
 
     @property
     def groups(self) -> list[Group]:
         """The prunable groups, in the order of the forward pass."""
         produced = dict.fromkeys(group for layer in self.layers for group in layer.outputs)
-        return [group for group in produced if not group.fixed and group.width > ALIGNMENT]
+        return [group for group in produced if not group.fixed_by and group.width > group.step]
 
     @property
     def convs(self) -> list[Layer]:
-        """The layers that are convs."""
-        return [layer for layer in self.layers if isinstance(layer.module, nn.Conv2d)]
+        """The convs, and the linear layers, which are 1 x 1 convs in all but name."""
+        return [layer for layer in self.layers if isinstance(layer.module, nn.Conv2d | nn.Linear)]
 
     @cached_property
     def macs(self) -> Cost:

@@ -3,18 +3,19 @@
 import math
 from typing import Any
 
-import torch
 from mmdet.registry import HOOKS
 from mmengine.dist import broadcast_object_list, get_world_size, is_main_process
 from mmengine.hooks import EMAHook, Hook
 from mmengine.runner import BaseLoop, Runner
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmrtad.compat.runner import unwrap_model
 from mmrtad.errors import InputError
+from mmrtad.pruning.detectors import out_of_reach, rehearse, trace_detector
 from mmrtad.pruning.groups import Cost, Graph, Group
 from mmrtad.pruning.importance import FisherScores
 from mmrtad.pruning.latency import LayerTimes, latency_cost, time_layers
+from mmrtad.pruning.loading import mark_as_pruned
 from mmrtad.pruning.selection import (
     full_masks,
     live_widths,
@@ -22,16 +23,9 @@ from mmrtad.pruning.selection import (
     smallest_fraction,
 )
 from mmrtad.pruning.surgery import Masking, cut
-from mmrtad.pruning.tracing import trace
 
 COSTS = {"memory": "activation memory", "macs": "MACs", "latency": "convs' time"}
 NO_AVERAGING = "{} is off while pruning: an average over changing masks is not the scored network."
-
-
-def trace_detector(detector: nn.Module, size: int) -> Graph:
-    """A detector's graph, with its costs for one `size` x `size` image."""
-    shape = (1, getattr(detector, "input_channels", 3), size, size)
-    return trace(detector, torch.zeros(shape, device=next(detector.parameters()).device))
 
 
 def check_reachable(graph: Graph, keep: float, budget: Cost, name: str = "MACs") -> None:
@@ -112,19 +106,26 @@ class GroupFisherPruningHook(Hook):
             )
         model = unwrap_model(runner)
         self.device = next(model.parameters()).device
+        rehearse(model, self.size)
         self.graph = trace_detector(model, self.size)
         self.costs = {"memory": self.graph.memory, "macs": self.graph.macs}
         if "latency" in (self.normalise, self.budget):
-            self._times = (self._saved or {}).get("times") or self._time_layers()
+            self._times = (self._saved or {}).get("times", [])
+            if len(self._times) != len(self.graph.convs):
+                self._times = self._time_layers()
             self.costs["latency"] = latency_cost(self.graph, self._times)
         check_reachable(self.graph, self.keep, self.costs[self.budget], COSTS[self.budget])
+        runner.logger.info(
+            f"Pruning: {len(self.graph.groups)} groups of channels in"
+            f" {self.graph.macs() / 1e9:.4g} GMACs at {self.size} px."
+            f" Out of reach: {out_of_reach(self.graph)}."
+        )
         self.masks, self.scores = full_masks(self.graph), FisherScores(self.graph, self.device)
-        if self._saved is not None:
-            for group in self.masks:
+        for group in self.masks:
+            if self._saved is not None and group.name in self._saved["masks"]:
                 self.masks[group] = self._saved["masks"][group.name].cpu()
-                self.scores.totals[group].copy_(
-                    self._saved["scores"][group.name] / get_world_size()
-                )
+                score = self._saved["scores"][group.name]
+                self.scores.totals[group].copy_(score / get_world_size())
         self.masking = Masking(self.graph, self.masks, self.device)
 
     def _time_layers(self) -> LayerTimes:
@@ -149,6 +150,7 @@ class GroupFisherPruningHook(Hook):
         self._remove(runner, self.keep + (1 - self.keep) * steps_left / runner.max_iters)
         if steps_left == 0:
             self.scores.detach()
+            mark_as_pruned(unwrap_model(runner))
             cut(unwrap_model(runner), self.graph, self.masks)
             runner.optim_wrapper.optimizer.state.clear()
             self.is_cut = True

@@ -1,55 +1,80 @@
 """Group Fisher scores (RTAD, section 2.4)."""
 
 from functools import partial
+from typing import NamedTuple
 
 import torch
+from mmdet.models import SingleRoIExtractor
 from mmengine.dist import all_reduce
 from torch import Tensor, nn
 
-from mmrtad.pruning.groups import Channels, Graph, Group, spans
+from mmrtad.pruning.groups import Graph, Group, Layer, spans
 
 
-def mask_gradient(activation: Tensor, gradient: Tensor) -> Tensor:
-    """(N, C) in fp32: each sample's loss gradient with respect to a mask on these channels."""
-    return (activation * gradient).sum(dim=(2, 3), dtype=torch.float32)
+class _Rois(NamedTuple):
+    images: Tensor  # (R,) the index of each RoI's image
+    image_count: int
+
+
+def mask_gradient(activation: Tensor, gradient: Tensor, layer: Layer) -> Tensor:
+    """(N, C) in fp32: each sample's loss gradient with respect to a mask on a layer's inputs."""
+    product = activation * gradient
+    if isinstance(layer.module, nn.Conv2d):
+        return product.sum(dim=(2, 3), dtype=torch.float32)
+    channels, positions = product.shape[-1] // layer.spread, product.shape[1:-1].numel()
+    by_channel = product.reshape(len(product), positions, channels, layer.spread)
+    return by_channel.sum(dim=(1, 3), dtype=torch.float32)
 
 
 class FisherScores:
-    """Sums each channel's score, by watching the inputs of dense convs during training."""
+    """Sums each channel's score, by watching the inputs of dense layers during training."""
 
     def __init__(self, graph: Graph, device: torch.device) -> None:
         self.totals = {group: torch.zeros(group.width, device=device) for group in graph.groups}
-        self._gradients: dict[Group, Tensor] = {}  # (N, C) for the step under way
-        self._handles = [
-            layer.module.register_forward_pre_hook(partial(self._watch, layer.inputs))
-            for layer in graph.layers
-            if layer.mixes_channels and any(group in self.totals for group in layer.inputs)
-        ]
+        # (N, C) for the step under way. Rows that are not images, such as windows, stay apart.
+        self._gradients: dict[tuple[Group, int], Tensor] = {}
+        self._rois: _Rois | None = None
+        self._handles = []
+        for layer in graph.layers:
+            if isinstance(layer.module, SingleRoIExtractor):
+                self._handles.append(layer.module.register_forward_pre_hook(self._note_rois))
+            elif layer.mixes_channels and any(group in self.totals for group in layer.inputs):
+                watch = partial(self._watch, layer)
+                self._handles.append(layer.module.register_forward_pre_hook(watch))
 
-    def _watch(self, channels: Channels, module: nn.Module, args: tuple) -> tuple | None:
+    def _note_rois(self, module: nn.Module, args: tuple) -> None:
+        levels, rois = args[:2]
+        if torch.is_grad_enabled():
+            self._rois = _Rois(images=rois[:, 0].long(), image_count=len(levels[0]))
+
+    def _watch(self, layer: Layer, module: nn.Module, args: tuple) -> tuple | None:
         if not torch.is_grad_enabled():
             return None
         activation = args[0].detach()
-        # A tensor of its own gets this conv's share of the gradient alone, frozen stage or not.
+        # A tensor of its own gets this layer's part of the gradient alone, frozen stage or not.
         own = args[0].view_as(activation) if args[0].requires_grad else activation.detach()
-        own.requires_grad_().register_hook(partial(self._add, channels, [activation]))
+        own.requires_grad_().register_hook(partial(self._add, layer, self._rois, [activation]))
         return (own, *args[1:])
 
-    def _add(self, channels: Channels, held: list[Tensor], gradient: Tensor) -> None:
-        per_sample = mask_gradient(held.pop(), gradient)  # popped, to free it as backward goes
-        for group, span in spans(channels):
+    def _add(self, layer: Layer, rois: _Rois | None, held: list[Tensor], gradient: Tensor) -> None:
+        rows = mask_gradient(held.pop(), gradient, layer)  # popped, to free it as backward goes
+        if rois is not None and len(rois.images) == len(rows):
+            rows = rows.new_zeros(rois.image_count, rows.shape[1]).index_add(0, rois.images, rows)
+        for group, span in spans(layer.inputs):
             if group in self.totals:
-                self._gradients[group] = self._gradients.get(group, 0) + per_sample[:, span]
+                key = group, len(rows)
+                self._gradients[key] = self._gradients.get(key, 0) + rows[:, span]
 
     def finish_step(self, loss_scale: float = 1.0) -> None:
         """Add the step's squared gradients to the totals.
 
-        Only now have all of a group's consumers and calls been summed.
+        Only now have all of a group's consumers, calls and RoIs been summed.
         """
-        for group, gradient in self._gradients.items():
+        for (group, _), gradient in self._gradients.items():
             squares = (gradient / loss_scale).square().sum(dim=0)
             self.totals[group] += squares.nan_to_num(0, 0)  # an fp16 step may overflow
         self._gradients.clear()
+        self._rois = None
 
     def over_ranks(self) -> dict[Group, Tensor]:
         """The totals of all ranks, on the CPU."""

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from mmrtad.compat.runtimes import import_openvino, openvino_core
 from mmrtad.pruning.groups import Cost, Graph, Term
@@ -22,6 +23,8 @@ def time_layers(graph: Graph) -> LayerTimes:
     times = []
     for layer in graph.convs:
         conv: Any = layer.module
+        if isinstance(conv, nn.Linear):
+            conv = nn.Conv2d(conv.in_features, conv.out_features, 1, device="meta")
         side = round(math.sqrt(layer.positions)) * conv.stride[0]  # all of a shared conv's calls
         form = (conv.kernel_size, conv.stride, conv.dilation, layer.mixes_channels, side)
         widths = [conv.in_channels, conv.out_channels]

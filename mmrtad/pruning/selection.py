@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from mmrtad.pruning.groups import ALIGNMENT, Cost, Graph, Group
+from mmrtad.pruning.groups import Cost, Graph, Group
 
 Masks = dict[Group, Tensor]
 """For each prunable group, (width,) booleans on the CPU: true for a live channel."""
@@ -25,7 +25,7 @@ def live_widths(masks: Masks) -> dict[Group, int]:
 
 def smallest_fraction(graph: Graph, budget: Cost) -> float:
     """The fraction of the budget that is left when every group is at its narrowest."""
-    return budget(dict.fromkeys(graph.groups, ALIGNMENT)) / budget()
+    return budget({group: group.step for group in graph.groups}) / budget()
 
 
 def remove_channels(
@@ -44,14 +44,16 @@ def remove_channels(
     while (spent := budget(widths)) > fraction * full:
         blocks, ranks = {}, {}
         for group, width in widths.items():
-            if width <= ALIGNMENT:
+            if width <= group.step:
                 continue
-            count = width % ALIGNMENT or ALIGNMENT
-            weakest = scores[group].masked_fill(~masks[group], torch.inf).topk(count, largest=False)
+            count = width % group.step or group.step
+            live_scores = scores[group].masked_fill(~masks[group], torch.inf)
+            by_unit = live_scores.view(-1, group.unit).sum(dim=1)
+            weakest = by_unit.topk(count // group.unit, largest=False)
             left = spent - budget.saved(widths, group, count)
             overshoot = max(0, (final_fraction - OVERSHOOT) * full - left)
             merit = float(weakest.values.sum()) / price.saved(widths, group, count)
             blocks[group], ranks[group] = weakest.indices, (overshoot, merit)
         group = min(ranks, key=ranks.__getitem__)
-        masks[group][blocks[group]] = False
-        widths[group] -= len(blocks[group])
+        masks[group].view(-1, group.unit)[blocks[group]] = False
+        widths[group] -= len(blocks[group]) * group.unit

@@ -1,5 +1,7 @@
 """Making a network behave as if channels were gone, and really cutting them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -27,8 +29,10 @@ class Masking:
             live = _live(layer.inputs, masks)
             if isinstance(layer.module, _ACROSS_CHANNELS):
                 layer.module.live = None if live.all() else live.nonzero()[:, 0].to(device)
-            elif isinstance(layer.module, nn.Conv2d) and layer.mixes_channels and not live.all():
-                self._weights.append((layer.module.weight, live[:, None, None].to(device)))
+            elif layer.mixes_channels and not live.all():
+                weight: Any = layer.module.weight
+                columns = live.repeat_interleave(layer.spread).to(device)
+                self._weights.append((weight, columns.view(-1, *[1] * (weight.ndim - 2))))
         self.renew()
 
     @torch.no_grad()
@@ -53,6 +57,6 @@ def cut(network: nn.Module, graph: Graph, masks: Masks) -> None:
             if tensor.ndim:
                 tensor = tensor[_live(layer.outputs, masks)]
                 if layer.mixes_channels and name == "weight":
-                    tensor = tensor[:, _live(layer.inputs, masks)]
+                    tensor = tensor[:, _live(layer.inputs, masks).repeat_interleave(layer.spread)]
                 tensors[f"{names[layer.module]}.{name}"] = tensor
     replace_tensors(network, tensors)

@@ -47,6 +47,16 @@ def test_hook_prunes_stock_detectors(drawn, tmp_path, name):
     )
 
 
+def test_masked_weights_are_zero_at_every_step(drawn, tmp_path):
+    def count_dead_inputs(runner):
+        weights = (p for p in runner.model.parameters() if p.ndim == 4)
+        dead.append(sum(int((weight.abs().sum(dim=(0, 2, 3)) == 0).sum()) for weight in weights))
+
+    dead = []
+    make_runner(pruning_config(drawn, tmp_path), before_train_iter=count_dead_inputs).train()
+    assert dead[0] == dead[1] == 0 and dead[2] == dead[3] > 0
+
+
 def test_averaging_beside_pruning_is_off_and_says_so(drawn, tmp_path, capsys):
     for name in (None, "RunLengthEMAHook", "EMAHook"):
         cfg = pruning_config(drawn, tmp_path / str(name))

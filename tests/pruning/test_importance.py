@@ -22,7 +22,7 @@ def test_score_is_the_squared_per_sample_gradient_of_explicit_masks(bf16, frozen
     images, ground_truth = torch.randn(3, 3, 64, 64), random_ground_truth(3, 3, 64)
     scores = FisherScores(graph, images.device)
     backward(detector, images, ground_truth, bf16)
-    scores.finish_step()
+    scores.finish_step(loss_scale=4)
     scores.detach()
 
     masks = {group: torch.ones(3, group.width, 1, 1, requires_grad=True) for group in graph.groups}
@@ -32,6 +32,6 @@ def test_score_is_the_squared_per_sample_gradient_of_explicit_masks(bf16, frozen
             layer.module.register_forward_pre_hook(lambda _, args, mask=mask: args[0] * mask)
     backward(detector, images, ground_truth, bf16)
     for group, mask in masks.items():
-        expected = mask.grad.flatten(1).square().sum(dim=0)
+        expected = (mask.grad / 4).flatten(1).square().sum(dim=0)
         assert expected.any()
         assert (scores.totals[group] - expected).norm() < (0.1 if bf16 else 1e-3) * expected.norm()

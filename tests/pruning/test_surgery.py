@@ -4,7 +4,9 @@ import torch.nn.functional as F
 from helpers import PAPER, TINY, build, lively
 from hypothesis import given
 from hypothesis import strategies as st
+from mmcv.cnn import ConvWS2d
 from mmengine.analysis import FlopAnalyzer
+from stock_detectors import random_masks
 from torch import nn
 
 from mmrtad.pruning.selection import full_masks, live_widths, remove_channels, smallest_fraction
@@ -14,9 +16,7 @@ from mmrtad.pruning.tracing import trace
 
 def assert_masked_equals_cut(network, images):
     graph = trace(network, images[:1])
-    masks = {group: torch.rand(group.width) < 0.6 for group in graph.groups}
-    for mask in masks.values():
-        mask[:2], mask[-1] = True, False
+    masks = random_masks(graph)
     with torch.no_grad():
         whole = network.eval()(images)
         Masking(graph, masks, images.device)
@@ -75,6 +75,8 @@ class Wired(nn.Module):
             nn.Conv2d(32, 32, 3, groups=32),
             nn.Conv2d(16, 16, 1, groups=2),
         )
+        self.norm, self.linear = nn.GroupNorm(8, 16), nn.Linear(16, 16)
+        self.standardised = ConvWS2d(16, 16, 1)
         self.wiring = wiring
 
     def forward(self, x):
@@ -96,6 +98,15 @@ class Wired(nn.Module):
         (lambda m, x: m.a(x).flip(1) + m.b(x), 16, []),
         (lambda m, x: m.grouped(m.a(x)), 16, []),
         (lambda m, x: m.wide(x).chunk(2, dim=1)[0], 16, []),
+        (lambda m, x: m.a(x[:, :3]) + m.b(x[:, -3:] / 255), 16, ["a"]),
+        (lambda m, x: m.norm(m.a(x)), 16, ["a"]),
+        (lambda m, x: m.standardised(m.a(x)), 16, []),
+        (lambda m, x: F.conv2d(m.shared(m.a(x)), m.shared.weight), 16, []),
+        (
+            lambda m, x: m.linear(m.a(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2),
+            16,
+            ["a", "linear"],
+        ),
         (lambda m, x: m.a(x) + torch.arange(16.0)[:, None, None], 16, []),
     ],
 )

@@ -1,11 +1,15 @@
 """Giving a built network other channel counts. Pruned widths are just tensor shapes."""
 
 from collections.abc import Mapping
+from typing import Any
 
+from mmdet.models import SingleRoIExtractor
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from mmrtad.errors import InputError, list_first
+
+UNPRUNED = "unpruned_widths"  # the buffer that marks the weights of a pruned stock detector
 
 
 def is_depthwise(conv: nn.Conv2d) -> bool:
@@ -16,7 +20,9 @@ def is_depthwise(conv: nn.Conv2d) -> bool:
 def adopt_widths(network: nn.Module, saved: Mapping[str, Tensor]) -> None:
     """Narrow each layer to its saved width, or refuse weights that are not this network's."""
     own = network.state_dict()
-    for kind, keys in (("lack", own.keys() - saved), ("have no use for", saved.keys() - own)):
+    own.pop(UNPRUNED, None)
+    unused = saved.keys() - own - {UNPRUNED}
+    for kind, keys in (("lack", own.keys() - saved), ("have no use for", unused)):
         if keys:
             raise InputError(f"The weights do not fit: they {kind} {list_first(sorted(keys))}.")
     narrower = {}
@@ -49,6 +55,15 @@ def replace_tensors(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
         layers.add(layer)
     for layer in layers:
         _update_attributes(layer)
+    for layer in network.modules():
+        if isinstance(layer, SingleRoIExtractor):
+            layer.register_forward_pre_hook(_follow_input_width)
+
+
+def _follow_input_width(extractor: Any, args: tuple) -> None:
+    """An RoI extractor has no tensor whose shape would tell its width."""
+    levels = args[0]
+    extractor.out_channels = levels[0].shape[1]
 
 
 def _update_attributes(layer: nn.Module) -> None:
@@ -59,6 +74,11 @@ def _update_attributes(layer: nn.Module) -> None:
         layer.in_channels = layer.weight.shape[1] * layer.groups
     elif isinstance(layer, _BatchNorm) and layer.running_mean is not None:
         layer.num_features = len(layer.running_mean)
+    elif isinstance(layer, nn.Linear):
+        layer.out_features, layer.in_features = layer.weight.shape
+    elif isinstance(layer, nn.GroupNorm):  # pruning removes whole groups
+        unit, layer.num_channels = layer.num_channels // layer.num_groups, len(layer.weight)
+        layer.num_groups = layer.num_channels // unit
     elif isinstance(layer, nn.LayerNorm):
         layer.normalized_shape = tuple(layer.weight.shape)
 

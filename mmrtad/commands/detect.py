@@ -33,9 +33,7 @@ detect = takes(DetectOptions)(_detect)
 def main(flags: DetectOptions) -> None:
     """Find animals in pictures and videos; rerun to resume."""
     from mmrtad.inference.job import run
-    from mmrtad.utils.images import silence_pillow
 
-    silence_pillow()
     prepare_for_model(flags.model)
     if (result := run.detect(flags)) is None:
         print(

@@ -109,6 +109,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     warnings.filterwarnings("ignore", r".*(torch\.cuda\.amp|MMCV v1)", module=r"mm(cv|det)\b")
     arguments = vars(_build_parser().parse_args(argv))
     command = arguments.pop("command")
+    import_module("mmrtad.utils.images").silence_pillow()  # not before --help, as it loads NumPy
     try:
         with (
             as_input_errors(),

@@ -25,7 +25,7 @@ def test_default_model_trains_from_a_folder_of_weights(drawn, backbone_folder, t
     options = dict(model=None, keep=None, batch=2, weights=str(backbone_folder))
     metrics = tiny_fit(drawn, tmp_path, **options)
     trained, _, tuned = metrics["phases"]
-    retention = load_config("rtad-fast").retention
+    retention = load_config("rtad-fast").fit_cfg.keep
     assert retention - 0.01 <= tuned["gmacs"] / trained["gmacs"] <= retention
     assert metrics["start"] == "pretrained"
     start, end = (

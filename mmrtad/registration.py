@@ -10,6 +10,7 @@ from types import ModuleType
 COMPONENT_MODULES = (
     "models.task_modules.assigner",
     "models.backbones.darknet",
+    "models.context_fusion",
     "models.detector",
     "models.necks.dynamic_head",
     "models.dense_heads.shared_head",
@@ -28,6 +29,7 @@ COMPONENT_MODULES = (
     "pruning.hook",
     "engine.checkpoints",
     "engine.classes",
+    "engine.context",
     "engine.distillation",
     "engine.distributed",
     "engine.ema",

@@ -15,7 +15,7 @@ import torch
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
-import mmrtad  # noqa: F401  before any of mmdet, which needs its stand-in ops
+import mmrtad  # before any of mmdet, which needs its stand-in ops
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -96,6 +96,26 @@ def exported(tmp_path_factory, fitted):
     path = tmp_path_factory.mktemp("exported") / "modèle.onnx"
     export(fitted / "model.pth", out=path)
     return path
+
+
+@pytest.fixture(scope="session")
+def cameras(tmp_path_factory):
+    from camera_frames import write_cameras
+
+    make = lambda folder: write_cameras(folder, {"train": range(12), "val": range(20, 24)})
+    return made_once(tmp_path_factory, "cameras", make)
+
+
+@pytest.fixture(scope="session")
+def fitted_with_context(tmp_path_factory, cameras):
+    """A tiny model for fixed cameras that has been through all three phases, with its export."""
+    from helpers import tiny_fit
+
+    def make(out):
+        tiny_fit(cameras, out, size=128, epochs=16, keep=0.96, finetune_epochs=3)
+        mmrtad.export(out / "model.pth", out=out / "model.onnx")
+
+    return made_once(tmp_path_factory, "fitted_with_context", make)
 
 
 @pytest.fixture(scope="session")

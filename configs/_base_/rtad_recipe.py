@@ -26,6 +26,7 @@ default_hooks = dict(
     ema=dict(type="RunLengthEMAHook"),
     levels=dict(type="LevelTransferHook"),
     classes=dict(type="ClassNamesHook"),
+    context=dict(type="ContextHook"),
     buffers=dict(type="SyncBuffersHook"),
     checkpoint=dict(type="AtomicCheckpointHook"),
     history=dict(type="HistoryHook"),

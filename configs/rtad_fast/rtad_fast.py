@@ -19,4 +19,6 @@ model = dict(
 # At the full rate, the first steps undo the pretraining.
 optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.125))))
 
-fit_cfg = dict(keep=0.7, pruning=dict(normalise="macs", interval=4), bytes_per_pixel=1000)
+fit_cfg = dict(
+    context_lr_mult=2.2, keep=0.7, pruning=dict(normalise="macs", interval=4), bytes_per_pixel=1000
+)

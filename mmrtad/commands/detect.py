@@ -49,7 +49,7 @@ def _print_summary(result: "DetectResult") -> None:
     resumed = f", {result.resumed} of them done earlier" if result.resumed else ""
     print(
         f"{len(inputs.names)} files{resumed}; counting from a score of {metadata.threshold:.2f},"
-        f" empty below {metadata.empty_below():.2g}"
+        f" empty below {metadata.empty_threshold:.2g}"
     )
     rows: list[list] = [["", "files", "animals"]]
     rows += [[name, result.files[name], count] for name, count in result.animals.most_common()]

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 from mmrtad.commands.process import prepare_for_model
 from mmrtad.inference.options import RuntimeOptions
 from mmrtad.labels.options import Data, LabelOptions
+from mmrtad.structures.ready_models import MODEL
 from mmrtad.utils.files import check_output, contains
 from mmrtad.utils.formatting import text_table
 from mmrtad.utils.options import PATH, SWITCH, AnyPath, Flag, one_of, takes
-from mmrtad.utils.ranks import current_rank
+from mmrtad.utils.ranks import current_rank, torchrun_id
 
 if TYPE_CHECKING:
     from mmrtad.evaluation.outcomes import Outcomes
@@ -20,10 +21,12 @@ if TYPE_CHECKING:
 class EvalOptions(RuntimeOptions, LabelOptions):
     """The options of `evaluate`."""
 
-    model: Annotated[AnyPath, Flag(PATH, "a .pth, .onnx or .xml file", "MODEL")]
+    model: Annotated[AnyPath, Flag(MODEL, "a .pth, .onnx or .xml file, or trap")]
     _: KW_ONLY
     data: Data
-    split: Annotated[str | None, Flag(one_of("train", "val", "test", "all"), "default: val")] = None
+    split: Annotated[
+        str | None, Flag(one_of("train", "val", "test", "all"), "default: held out")
+    ] = None
     corrupted: Annotated[bool, Flag(SWITCH, "also under night, infrared, rain and blur")] = False
     report: Annotated[AnyPath | None, Flag(PATH, "write an .html report", "FILE")] = None
 
@@ -46,8 +49,9 @@ class EvalResult:
 
 def _evaluate(options: EvalOptions) -> EvalResult:
     """Score a model on labelled images, along the path that `detect` takes."""
+    from mmrtad.evaluation.held_out import select_images
     from mmrtad.inference.loading import load_model
-    from mmrtad.inference.scoring import score, scored_split
+    from mmrtad.inference.scoring import score
     from mmrtad.labels.reading import read_labels
     from mmrtad.labels.summary import summarise
     from mmrtad.structures.corruptions import CORRUPTIONS
@@ -56,10 +60,9 @@ def _evaluate(options: EvalOptions) -> EvalResult:
         check_output(options.report, (".html", ".htm"), contains(b"<title>mmrtad report: "))
     backend, metadata = load_model(options.model, options)
     labels = read_labels(options.data, options)
-    split = options.split or scored_split(labels)
-    images, notes = labels.images(split), []
+    split, images, notes = select_images(labels, metadata, options.split)
     evaluation = score(backend, metadata, images, labels.classes)
-    summary = replace(summarise(labels), notes=[*labels.notes, *notes])
+    summary = replace(summarise(labels), notes=notes)
     if options.report is not None:
         from mmrtad.reports.page import write_report
 
@@ -84,7 +87,7 @@ evaluate = takes(EvalOptions)(_evaluate)
 
 def main(flags: _Flags) -> None:
     """Score a model on labelled pictures."""
-    if current_rank().number:  # under torchrun, one rank is enough
+    if torchrun_id() and current_rank().number:  # under torchrun, one rank is enough
         return
     prepare_for_model(flags.model)
     result = _evaluate(flags)

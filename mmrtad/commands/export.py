@@ -7,6 +7,7 @@ from mmrtad.commands.process import prepare_for_torch
 from mmrtad.compat.stack import load_stack
 from mmrtad.errors import InputError
 from mmrtad.labels.options import LabelOptions
+from mmrtad.structures.ready_models import MODEL_FILE
 from mmrtad.structures.sizes import SIZE
 from mmrtad.utils.options import PATH, SWITCH, AnyPath, AnyPaths, Flag, takes
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 class ExportOptions(LabelOptions):
     """The options of `export`."""
 
-    model: Annotated[AnyPath, Flag(PATH, "a .pth file", "MODEL")]
+    model: Annotated[AnyPath, Flag(MODEL_FILE, "a .pth file, or trap")]
     _: KW_ONLY
     out: Annotated[AnyPath, Flag(PATH, ".onnx, or .xml for OpenVINO", "FILE")]
     size: Annotated[int | None, Flag(SIZE, "the size to record (default: the model's)")] = None

@@ -44,7 +44,7 @@ def print_result(result: "FitResult") -> None:
     if result.outcomes is not None:
         from mmrtad.evaluation.outcomes import describe
 
-        print(f"{describe(result.outcomes)}\n")
+        print(describe(result.outcomes), "", *result.caveats, "", sep="\n")
     if speedup := result.metrics.get("speedup"):
         print(f"Exported, the pruned model is {speedup:.2f} times as fast on this CPU.")
     print(f"Model:  {result.model}\nReport: {result.report}")

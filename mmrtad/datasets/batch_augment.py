@@ -9,10 +9,17 @@ import torch
 import torch.nn.functional as F
 from mmdet.models import DetDataPreprocessor
 from mmdet.registry import MODELS
+from mmengine.model import stack_batch
 from torch import Tensor
 
 from mmrtad.datasets.cached_dataset import Tile
-from mmrtad.datasets.mosaic_layout import Layout, place_boxes, plan_layout, sampling_lines
+from mmrtad.datasets.mosaic_layout import (
+    Layout,
+    place_boxes,
+    plan_focused_layout,
+    plan_layout,
+    sampling_lines,
+)
 from mmrtad.models.box_batch import IGNORED, BoxBatch
 from mmrtad.structures.corruptions import CORRUPTIONS, corrupt_in_place
 from mmrtad.structures.letterbox import PAD_VALUE
@@ -35,6 +42,7 @@ class BatchAugmenter(DetDataPreprocessor):
         hue: The largest turn, in degrees. `saturation` is a fraction, and `value` in grey levels.
         pool_size: How many recent images are kept, at the least.
         corrupt_prob: The fraction of images that get simulated night, infrared, rain or blur.
+        focus_prob: The chance that a mosaic's quadrant is moved and scaled to show an object.
     """
 
     def __init__(
@@ -47,11 +55,12 @@ class BatchAugmenter(DetDataPreprocessor):
         value: float = 30.0,
         pool_size: int = 40,
         corrupt_prob: float = 0.0,
+        focus_prob: float = 0.0,
         **normalisation: Any,
     ) -> None:
         super().__init__(**normalisation)
         self.mosaic_scale, self.jitter_scale = mosaic_scale, jitter_scale
-        self.mixup_prob = mixup_prob
+        self.mixup_prob, self.focus_prob = mixup_prob, focus_prob
         self.colour_limits = np.array([np.radians(hue), saturation, value])
         self.pool_size, self.corrupt_prob = pool_size, corrupt_prob
         self.start_epoch(final_stage=False)
@@ -59,23 +68,33 @@ class BatchAugmenter(DetDataPreprocessor):
     def start_epoch(self, final_stage: bool) -> None:
         """Set the stage, and empty the pool so that a resumed run repeats an unbroken one."""
         self.final_stage = final_stage
-        self._atlas = torch.empty(0)  # (slots, S, S, 3), less PAD_VALUE so that zero is padding
+        self._atlas = torch.empty(0)  # (slots, S, S, C), less PAD_VALUE so that zero is padding
         self._tiles: list[Tile] = []
         self._next_slot = 0
 
     def forward(self, data: dict, training: bool = False) -> dict:
         if "tiles" not in data:
-            return super().forward(data, training)
+            return self._preprocess(data, training)
         with torch.autocast(self.device.type, enabled=False):
-            pixels, ground_truth = self.augment(data["pixels"], data["tiles"])
+            views, ground_truth = self.augment(data["pixels"], data["tiles"])
+            rgb = views[:, :3]
             if not self._channel_conversion:  # mmdet's pipelines give BGR; the cache gives RGB
-                pixels = pixels.flip(1)
+                rgb.copy_(rgb.flip(1))
             if self._enable_normalize:
-                pixels = pixels.sub_(self.mean).div_(self.std)
-        return {"inputs": pixels, "data_samples": ground_truth}
+                rgb.sub_(self.mean).div_(self.std)
+        return {"inputs": views, "data_samples": ground_truth}
+
+    def _preprocess(self, data: dict, training: bool) -> dict:
+        """As the parent class does, but with any context left as it is."""
+        images = data["inputs"]
+        if len(images[0]) <= 3:
+            return super().forward(data, training)
+        batch = super().forward(data | {"inputs": [image[:3] for image in images]}, training)
+        context = stack_batch([image[3:] for image in images], self.pad_size_divisor, PAD_VALUE)
+        return batch | {"inputs": torch.cat([batch["inputs"], context.to(batch["inputs"])], dim=1)}
 
     def augment(self, pixels: Tensor, tiles: Sequence[Tile]) -> tuple[Tensor, BoxBatch]:
-        """Turn (N, S, S, 3) uint8 images into (N, 3, S, S) fp32 views from 0 to 255, with boxes."""
+        """Turn (N, S, S, C) uint8 images into (N, C, S, S) fp32 views from 0 to 255, with boxes."""
         count, size = pixels.shape[:2]
         if self.corrupt_prob:
             self._corrupt(pixels.numpy(), tiles)
@@ -88,7 +107,10 @@ class BatchAugmenter(DetDataPreprocessor):
             partners[np.arange(count), np.random.randint(4, size=count)] = sources[:, 0]
             sources = partners
         scale_range = self.jitter_scale if self.final_stage else self.mosaic_scale
-        layout = plan_layout(sources, self._tiles, size, scale_range)
+        if self.focus_prob and not self.final_stage:
+            layout = plan_focused_layout(sources, self._tiles, size, scale_range, self.focus_prob)
+        else:
+            layout = plan_layout(sources, self._tiles, size, scale_range)
         views = self._recolour(self._render(layout, size))
         views[:mixed].lerp_(views[count:], 0.5)
         boxes, labels, owners = place_boxes(layout, self._tiles, size, IGNORED)
@@ -101,7 +123,7 @@ class BatchAugmenter(DetDataPreprocessor):
         for canvas, tile in zip(pixels, tiles, strict=True):
             if np.random.rand() < self.corrupt_prob:
                 kind, seed = np.random.choice(list(CORRUPTIONS)), np.random.randint(2**31)
-                corrupt_in_place(canvas, tile.extent, kind, seed)
+                corrupt_in_place(canvas[..., :3], tile.extent, kind, seed)
 
     def _upload(self, values: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(values.astype("f4") if values.dtype.kind == "f" else values)
@@ -132,7 +154,11 @@ class BatchAugmenter(DetDataPreprocessor):
             ],
             dim=-1,
         )
-        atlas = self._atlas.view(1, -1, size, 3).permute(0, 3, 1, 2).expand(len(grid), -1, -1, -1)
+        atlas = (
+            self._atlas.view(1, -1, size, self._atlas.shape[3])
+            .permute(0, 3, 1, 2)
+            .expand(len(grid), -1, -1, -1)
+        )
         return F.grid_sample(atlas, grid, align_corners=False)
 
     def _recolour(self, views: Tensor) -> Tensor:
@@ -142,5 +168,7 @@ class BatchAugmenter(DetDataPreprocessor):
         hue, saturation, value = draws * self.colour_limits[:, None, None, None]
         chroma = np.cos(hue) * (np.eye(3) - _GREY) + np.sin(hue) * _ABOUT_GREY
         matrices = self._upload(_GREY + (1 + saturation) * chroma)
-        recoloured = torch.baddbmm(self._upload(PAD_VALUE + value), matrices, views.flatten(2))
-        return recoloured.clamp_(0, 255).view_as(views)
+        rgb = torch.baddbmm(self._upload(PAD_VALUE + value), matrices, views[:, :3].flatten(2))
+        torch.clamp(rgb.view_as(views[:, :3]), 0, 255, out=views[:, :3])
+        views[:, 3:] += PAD_VALUE  # context keeps its values
+        return views

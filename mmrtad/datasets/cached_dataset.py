@@ -11,7 +11,9 @@ import torch
 from mmdet.registry import DATASETS
 from mmengine.registry import FUNCTIONS
 
+from mmrtad.datasets.context_source import ContextSource
 from mmrtad.datasets.label_dataset import LabelDataset
+from mmrtad.datasets.neighbour_sampling import NeighbourSampler
 from mmrtad.errors import InputError
 from mmrtad.models.box_batch import IGNORED
 from mmrtad.structures.letterbox import PAD_VALUE, Letterbox
@@ -47,6 +49,7 @@ class CachedLabelDataset(LabelDataset):
         self.size = size
         self.threads = threads
         self.free_bytes = int(cache_gb * 1e9)
+        self.context: tuple[ContextSource, NeighbourSampler] | None = None  # see `ContextHook`
         self._cache: dict[int, np.ndarray] = {}
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, Tile]:
@@ -62,6 +65,9 @@ class CachedLabelDataset(LabelDataset):
                 if pixels.nbytes <= self.free_bytes:
                     self.free_bytes -= pixels.nbytes
                     self._cache[index] = pixels
+        if self.context is not None:
+            source, sampler = self.context
+            pixels = sampler(pixels, index, image.path, source)
         labels = np.where(image.ignored, IGNORED, image.labels)
         return pixels, Tile(letterbox.scaled, letterbox.to_input(image.boxes), labels)
 
@@ -74,9 +80,9 @@ class CachedLabelDataset(LabelDataset):
 
 @FUNCTIONS.register_module()
 def collate_tiles(items: Sequence[tuple[np.ndarray, Tile]]) -> dict:
-    """Make a batch: `pixels`, (N, S, S, 3) uint8 with each image at the top left, and `tiles`."""
+    """Make a batch: `pixels`, (N, S, S, C) uint8 with each image at the top left, and `tiles`."""
     size = max(items[0][1].extent)
-    batch = np.full((len(items), size, size, 3), PAD_VALUE, np.uint8)
+    batch = np.full((len(items), size, size, items[0][0].shape[2]), PAD_VALUE, np.uint8)
     for slot, (pixels, _) in zip(batch, items, strict=True):
         slot[: pixels.shape[0], : pixels.shape[1]] = pixels
     return {"pixels": torch.from_numpy(batch), "tiles": [tile for _, tile in items]}

@@ -77,6 +77,7 @@ class LabelDataset(BaseDetDataset):
         super().__init__(**options)
 
     def load_data_list(self) -> list[dict]:
+        """Read the labels, and list this split's images with the config's class order."""
         labels = self._read(self.source)
         self._read = LabelSource.read  # worker processes need not be sent all the labels
         return [

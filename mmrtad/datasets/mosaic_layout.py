@@ -13,6 +13,8 @@ from mmrtad.datasets.cached_dataset import Tile
 
 _MIN_SIDE = 2.0  # pixels
 _MIN_VISIBLE = 0.1  # of the box's area; a smaller remnant is a region to ignore
+_MAX_OVERHANG = 1.2  # an object that is brought into view may be this much larger than its quadrant
+_MIN_FITTED_SCALE = 0.35
 _QUADRANTS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
 
 
@@ -27,7 +29,7 @@ class Layout:
     corners: np.ndarray  # (V, 4, 2)
     extents: np.ndarray  # (V, 4, 2) in the tiles' own pixels; 0 where there is none
     seams: np.ndarray  # (V, 2)
-    scales: np.ndarray  # (V,)
+    scales: np.ndarray  # (V, 4)
     mirrored: np.ndarray  # (V,)
 
 
@@ -53,9 +55,48 @@ def plan_layout(
         corners * scales[:, None, None] + shift[:, None],
         extents,
         seams * scales[:, None] + shift,
-        scales,
+        scales[:, None].repeat(4, axis=1),
         np.random.rand(views) < 0.5,
     )
+
+
+def plan_focused_layout(
+    sources: np.ndarray, tiles: Sequence[Tile], size: int, scale_range: Sequence[float], prob: float
+) -> Layout:
+    """Draw mosaics in which, with the chance `prob`, a quadrant shows one of its image's objects.
+
+    A camera-trap frame has one small animal, which a plain mosaic mostly crops away.
+    """
+    views = len(sources)
+    extents = np.array([[tiles[i].extent for i in row] for row in sources], float)
+    seams = np.random.uniform(0.2, 0.8, (views, 2)) * size
+    starts, ends = _quadrant_bounds(seams, size)
+    room = ends - starts
+    subjects = np.array([[_subject(tiles[i], prob) for i in row] for row in sources])
+    sides = subjects[..., 2:] - subjects[..., :2]
+    lowest, highest = np.log(scale_range)
+    scales = np.exp(np.random.uniform(lowest, highest, (views, 4)))
+    fitting = (_MAX_OVERHANG * room / sides).min(axis=2).clip(min=_MIN_FITTED_SCALE)
+    scales = np.where(np.isnan(fitting), scales, np.minimum(scales, fitting))[..., None]
+    slack, place = room - extents * scales, np.random.rand(views, 4, 2)
+    offsets = place * (room - sides * scales) - subjects[..., :2] * scales
+    # No more padding than the image's size forces.
+    offsets = offsets.clip(np.minimum(slack, 0), np.maximum(slack, 0))
+    corners = starts + np.where(np.isnan(offsets), place * slack, offsets)
+    return Layout(sources, corners, extents, seams, scales[..., 0], np.random.rand(views) < 0.5)
+
+
+def _subject(tile: Tile, prob: float) -> np.ndarray:
+    """One of a tile's objects, or NaN for none."""
+    objects = tile.boxes[tile.labels >= 0]
+    if len(objects) and np.random.rand() < prob:
+        return objects[np.random.randint(len(objects))]
+    return np.full(4, np.nan)
+
+
+def _quadrant_bounds(seams: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each quadrant's top left and bottom right corners, as (V, 4, 2)."""
+    return _QUADRANTS * seams[:, None], np.where(_QUADRANTS, size, seams[:, None])
 
 
 def place_boxes(
@@ -66,11 +107,12 @@ def place_boxes(
     placed = [tiles[i] for i in layout.sources[views, quadrants]]
     counts = [len(tile.labels) for tile in placed]
     views, quadrants = views.repeat(counts), quadrants.repeat(counts)
-    whole = np.concatenate([tile.boxes for tile in placed]) * layout.scales[views, None]
+    whole = np.concatenate([tile.boxes for tile in placed]) * layout.scales[views, quadrants, None]
     whole += np.tile(layout.corners[views, quadrants], 2)
+    starts, ends = _quadrant_bounds(layout.seams.clip(0, size), size)
+    boxes = whole.clip(np.tile(starts[views, quadrants], 2), np.tile(ends[views, quadrants], 2))
     mirrored = layout.mirrored[views]
-    whole[mirrored, ::2] = size - whole[mirrored][:, [2, 0]]
-    boxes = whole.clip(0, size)
+    boxes[mirrored, ::2] = size - boxes[mirrored][:, [2, 0]]
     sides, whole_sides = boxes[:, 2:] - boxes[:, :2], whole[:, 2:] - whole[:, :2]
     is_sliver = sides.prod(axis=1) < _MIN_VISIBLE * whole_sides.prod(axis=1)
     labels = np.where(is_sliver, ignored_label, np.concatenate([tile.labels for tile in placed]))
@@ -93,7 +135,7 @@ def sampling_lines(layout: Layout, size: int) -> tuple[np.ndarray, np.ndarray, n
     centres[layout.mirrored, 0] = size - centres[layout.mirrored, 0]
     beyond = centres >= layout.seams[..., None]
     # (V, quadrant, axis, S)
-    points = (centres[:, None] - layout.corners[..., None]) / layout.scales[:, None, None, None]
+    points = (centres[:, None] - layout.corners[..., None]) / layout.scales[..., None, None]
     extents = layout.extents[..., None]
     inside = (points >= 0) & (points < extents)
     points = np.minimum(points.clip(min=0.5), extents - 0.5)  # never blend in a neighbour

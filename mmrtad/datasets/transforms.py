@@ -4,7 +4,9 @@ from mmcv.transforms import BaseTransform
 from mmdet.registry import TRANSFORMS
 from PIL import Image
 
+from mmrtad.datasets.context_source import ContextSource
 from mmrtad.structures.letterbox import Letterbox
+from mmrtad.survey.context import Frame, add_context, pick
 from mmrtad.utils.images import read_scaled, refusing_unreadable
 
 
@@ -17,6 +19,7 @@ class LetterboxResize(BaseTransform):
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.context: ContextSource | None = None  # see `ContextHook`
 
     def transform(self, results: dict) -> dict:
         if "img" in results:
@@ -29,6 +32,12 @@ class LetterboxResize(BaseTransform):
             results["ori_shape"] = original[::-1]
         letterbox = Letterbox(original, self.size)
         results["img"] = letterbox.apply(image)
+        if self.context is not None:
+            path = results["img_path"]
+            width, height = letterbox.scaled
+            frame = Frame.of(results["img"][:height, :width, ::-1])
+            neighbours = self.context.frames(pick(self.context.neighbours(path, frame)))
+            results["img"] = add_context(results["img"], frame, neighbours)
         results["img_shape"] = letterbox.scaled[::-1]
         results["scale_factor"] = tuple(letterbox.factors[:2].tolist())
         return results

@@ -17,13 +17,15 @@ _MAX_STEM_ERROR = 1e-3  # relative; rounding gives about 1e-6
 class PixelNetwork(nn.Module):
     """(N, H, W, 3) uint8 RGB to (N, P, 4) boxes and (N, P, C) scores, with the layers as trained.
 
+    With context, the input has those channels after red, green and blue.
+
     Args:
         preprocessing: That of the model file.
     """
 
     def __init__(self, detector: Any, preprocessing: dict) -> None:
         super().__init__()
-        self.detector = detector
+        self.detector, self.channels = detector, detector.input_channels
         self.takes_bgr = preprocessing["channel_order"] == "BGR"
         self.mean, self.std = (
             nn.Parameter(torch.tensor(preprocessing[key]).float().expand(3).clone())
@@ -37,8 +39,12 @@ class PixelNetwork(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         # In this order OpenVINO, which works channels-last, moves no data to transpose.
-        x = self.normalise(pixels.to(self.mean.dtype)).permute(0, 3, 1, 2)
-        return decode(self.detector.bbox_head, self.detector(x))
+        x = pixels.to(self.mean.dtype)
+        if self.channels == 3:
+            x = self.normalise(x)
+        else:
+            x = torch.cat([self.normalise(x[..., :3]), x[..., 3:]], dim=3)
+        return decode(self.detector.bbox_head, self.detector(x.permute(0, 3, 1, 2)))
 
 
 class FoldedNetwork(PixelNetwork):
@@ -60,7 +66,7 @@ class FoldedNetwork(PixelNetwork):
         """
         backbone = self.detector.backbone
         weight = next(part for part in backbone.modules() if isinstance(part, nn.Conv2d)).weight
-        if weight.shape[1] % 3:
+        if weight.shape[1] % 3 or self.channels != 3:
             return False
         pixels = torch.from_numpy(probe_image(64, 64))[None].to(weight.dtype)
         expected = backbone(super().normalise(pixels).permute(0, 3, 1, 2))
@@ -78,4 +84,5 @@ class FoldedNetwork(PixelNetwork):
         return False
 
     def normalise(self, x: Tensor) -> Tensor:
+        """What is left of normalising once the first conv holds the scale."""
         return x - self.mean if self.stem_scales else super().normalise(x)

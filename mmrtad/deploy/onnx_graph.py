@@ -24,7 +24,7 @@ def to_onnx(network: PixelNetwork, metadata: ModelMetadata) -> bytes:
         warnings.simplefilter("ignore")  # the export's own check covers what they warn of
         torch.onnx.export(
             network,
-            (torch.zeros(2, 128, 160, 3, dtype=torch.uint8),),
+            (torch.zeros(2, 128, 160, network.channels, dtype=torch.uint8),),
             graph,  # type: ignore[arg-type]
             input_names=[INPUT],
             output_names=list(OUTPUTS),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,18 +14,20 @@ MAX_PIXELS, MAX_SCORE = 0.5, 0.002
 _ODD_SHAPE = (224, 96)  # unlike the traced one, in case a size was taken for a constant
 
 
-def probe_image(height: int, width: int) -> np.ndarray:
+def probe_image(height: int, width: int, channels: int = 3) -> np.ndarray:
     """Smooth patches of colour, which drive a network more as photographs do than noise does."""
     patches = np.random.default_rng(0).integers(
-        256, size=(height // 16, width // 16, 3), dtype="u1"
+        256, size=(height // 16, width // 16, channels), dtype="u1"
     )
-    return np.array(Image.fromarray(patches).resize((width, height), Image.Resampling.BICUBIC))
+    planes = (Image.fromarray(plane) for plane in np.moveaxis(patches, 2, 0))
+    smooth = (plane.resize((width, height), Image.Resampling.BICUBIC) for plane in planes)
+    return np.dstack([*map(np.asarray, smooth)])
 
 
 @torch.inference_mode()
-def _differences(trained: Callable, run: Callable, height: int, width: int) -> tuple[float, float]:
+def _differences(trained: Any, run: Callable, height: int, width: int) -> tuple[float, float]:
     """How far `run` is from the trained network: its boxes' sides in pixels, and its scores."""
-    pixels = probe_image(height, width)
+    pixels = probe_image(height, width, trained.channels)
     boxes, scores = _outputs(trained, pixels)
     own_boxes, own_scores = run(pixels)
     # Only the part in the image is ever used, and exp makes the rest unstable.
@@ -39,13 +42,13 @@ def _outputs(network: Callable, pixels: np.ndarray) -> list[np.ndarray]:
     return [output[0].numpy() for output in network(torch.from_numpy(pixels)[None])]
 
 
-def networks_agree(trained: Callable, other: Callable) -> bool:
+def networks_agree(trained: Any, other: Callable) -> bool:
     """Whether two `PixelNetwork`s give the same boxes and scores on one small image."""
     shift, change = _differences(trained, partial(_outputs, other), 64, 64)
     return shift <= MAX_PIXELS and change <= MAX_SCORE
 
 
-def check_parity(trained: Callable, backend: Callable, *more_shapes: tuple[int, int]) -> float:
+def check_parity(trained: Any, backend: Callable, *more_shapes: tuple[int, int]) -> float:
     """Refuse a back end that differs from PyTorch, or return its boxes' largest shift in pixels."""
     worst = 0.0
     for shape in (_ODD_SHAPE, *more_shapes):

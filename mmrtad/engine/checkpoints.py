@@ -17,7 +17,7 @@ from mmrtad.datasets.label_dataset import LabelDataset
 from mmrtad.engine.classes import label_metrics
 from mmrtad.engine.progress import HISTORY_FILE
 from mmrtad.engine.schedule import inner_datasets
-from mmrtad.errors import TrainingDivergedError
+from mmrtad.errors import InputError, TrainingDivergedError
 from mmrtad.evaluation.operating_point import FALLBACK_THRESHOLD
 from mmrtad.labels.record import LabelledImage
 from mmrtad.models.model_file import save_tensors, write_model_file
@@ -69,6 +69,8 @@ class AtomicCheckpointHook(Hook):
                 metric.metadata = ModelMetadata.from_model_file(checkpoint, Path(runner._load_from))
 
     def before_train(self, runner: Runner) -> None:
+        if runner.cfg.get("input_size") is not None:  # our commands have applied and cleared it
+            raise InputError("input_size takes effect only through `mim train mmrtad` or `mmrtad`.")
         self._folder, self._first_epoch = Path(runner.work_dir), runner.epoch
         if not runner._resume and is_main_process() and (self._folder / "last.pth").exists():
             self._set_earlier_run_aside(runner)
@@ -84,7 +86,7 @@ class AtomicCheckpointHook(Hook):
         known |= dict.fromkeys((image.fingerprint for image in trained), "train")
         known.pop(b"", None)  # unlabelled images have none
         empty = (not len(image.labels) and image.fingerprint for image in trained)
-        self._experience = {
+        self._experience: dict = {
             "known_splits": encode_splits(known),
             "trained_on_empty": self._trained_on_empty or any(empty),
         }

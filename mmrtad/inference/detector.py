@@ -1,11 +1,10 @@
 """`mmrtad.Detector`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import overload
+from typing import NamedTuple, overload
 
 import numpy as np
 from PIL import Image
@@ -13,17 +12,24 @@ from PIL import Image
 from mmrtad.errors import InputError, as_input_errors
 from mmrtad.inference.loading import load_model
 from mmrtad.inference.options import RuntimeOptions
-from mmrtad.inference.predictor import Predictor
+from mmrtad.inference.predictor import Predictor, View
 from mmrtad.structures.categories import one_for_each_object
 from mmrtad.structures.detections import Detections
 from mmrtad.structures.letterbox import Letterbox
+from mmrtad.structures.outcomes import outcome
+from mmrtad.structures.ready_models import MODEL
 from mmrtad.utils.images import read_image
 
 ImageSource = str | os.PathLike | np.ndarray
 
 
+class _Read(NamedTuple):
+    view: View
+    load_image: Callable[[], Image.Image]
+
+
 class Detector:
-    """Finds animals in images, with a model file or an exported one.
+    """Finds animals in images, with a model file, an exported one, or `trap`.
 
     Args:
         threshold: The least score to return. The default is the model's.
@@ -51,8 +57,9 @@ class Detector:
             threshold=threshold, size=size, backend=backend, device=device, precision=precision
         )
         with as_input_errors():
-            engine, metadata = load_model(Path(path), options)
-        self._predictor = Predictor(engine, metadata, metadata.threshold, metadata.threshold)
+            engine, metadata = load_model(MODEL.convert(path), options)
+        floor = metadata.empty_threshold or metadata.threshold
+        self._predictor = Predictor(engine, metadata, floor, metadata.threshold)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -85,29 +92,35 @@ class Detector:
     ) -> Detections | list[Detections]:
         """One detection for each animal, from a path or an (H, W, 3) uint8 RGB array.
 
-        A list gives a list, and is faster than one call for each image.
+        A list gives a list, and is faster than one call for each image. To a model with
+        context the list is a burst, or several, in the order in which they were taken.
         """
         is_stack = isinstance(images, np.ndarray) and images.ndim == 4
         if isinstance(images, Iterable) and (is_stack or not isinstance(images, ImageSource)):
-            return list(self._predictor.map(self._find, images))
-        return self._find(images, alone=True)
+            return list(self._predictor.map_series(self._read, self._find, [images]))
+        return self._find(self._read(images), [], alone=True)
 
-    def _find(self, image: object, alone: bool = False) -> Detections:
+    def _read(self, image: object) -> _Read:
         if isinstance(image, str | os.PathLike):
-            pixels, letterbox = self._predictor.read_or_refuse(os.fspath(image))
-            load_image = partial(read_image, os.path.abspath(image))
-        elif isinstance(image, np.ndarray) and _is_rgb(image):
+            view = self._predictor.view(*self._predictor.read_or_refuse(os.fspath(image)))
+            return _Read(view, partial(read_image, os.path.abspath(image)))
+        if isinstance(image, np.ndarray) and _is_rgb(image):
             letterbox = Letterbox((image.shape[1], image.shape[0]), self.size)
-            pixels = letterbox.apply(Image.fromarray(image))
-            load_image = partial(Image.fromarray, image)
-        else:
-            given = type(image).__name__
-            if isinstance(image, np.ndarray):
-                given = f"{image.dtype} of shape {image.shape}"
-            raise InputError(f"A picture is a path or an (H, W, 3) uint8 RGB array, not {given}.")
-        detections = self._predictor(pixels, letterbox, alone)
-        detections = one_for_each_object(detections, self.classes, self._predictor.metadata.nms_iou)
-        return replace(detections, load_image=load_image)
+            view = self._predictor.view(letterbox.apply(Image.fromarray(image)), letterbox)
+            return _Read(view, partial(Image.fromarray, image))
+        given = type(image).__name__
+        if isinstance(image, np.ndarray):
+            given = f"{image.dtype} of shape {image.shape}"
+        raise InputError(f"A picture is a path or an (H, W, 3) uint8 RGB array, not {given}.")
+
+    def _find(self, own: _Read, nearby: list[_Read], alone: bool = False) -> Detections:
+        metadata = self._predictor.metadata
+        detections = self._predictor(own.view, [other.view for other in nearby], alone)
+        empty_below = metadata.empty_below(not detections.without_context)
+        status = outcome(detections.scores.max(initial=0), metadata.threshold, empty_below)
+        confident = detections[detections.scores >= metadata.threshold]
+        counted = one_for_each_object(confident, metadata.classes, metadata.nms_iou)
+        return replace(counted, outcome=status, load_image=own.load_image)
 
 
 def _is_rgb(array: np.ndarray) -> bool:

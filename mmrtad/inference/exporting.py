@@ -3,8 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 from io import BytesIO
+from itertools import starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from mmrtad.compat.runtimes import import_openvino
 from mmrtad.deploy.onnx_graph import to_onnx
@@ -12,13 +15,16 @@ from mmrtad.deploy.parity import check_parity
 from mmrtad.deploy.quantise import quantise
 from mmrtad.deploy.source import SourceModel
 from mmrtad.errors import InputError
+from mmrtad.evaluation.held_out import select_images
 from mmrtad.inference.backends import is_exported, model_parts, runtime_for, start_runtime
 from mmrtad.inference.backends.base import Backend
 from mmrtad.inference.predictor import Predictor
-from mmrtad.inference.scoring import score, scored_split
+from mmrtad.inference.scoring import score
 from mmrtad.labels.record import LabelSet
 from mmrtad.structures.letterbox import Letterbox
 from mmrtad.structures.metadata import ModelMetadata
+from mmrtad.survey.context import MAX_NEIGHBOURS
+from mmrtad.survey.neighbours import labelled_series, nearest_first
 from mmrtad.utils.files import check_output, contains, write_atomically
 
 MAX_INT8_LOSS = 1.0  # AP
@@ -82,13 +88,21 @@ def _in_format(graph: bytes, out: Path) -> list[bytes]:
 
 def _quantised(graph: bytes, backend: Backend, metadata: ModelMetadata, labels: LabelSet) -> bytes:
     images = labels.images("train" if "train" in labels.splits else "all")
-    spread = images[:: math.ceil(len(images) / _CALIBRATION_IMAGES)]
+    step = math.ceil(len(images) / _CALIBRATION_IMAGES)
     reader = Predictor(backend, metadata, floor=0)
-    return quantise(graph, (reader.read_or_refuse(image.path)[0] for image in spread))
+
+    def example(series: list[int], position: int) -> np.ndarray:
+        near = nearest_first(series, position)[:MAX_NEIGHBOURS] if metadata.context else []
+        paths = (images[index].path for index in (series[position], *near))
+        own, *nearby = (reader.view(*reader.read_or_refuse(path)) for path in paths)
+        return reader.network_input(own, nearby)
+
+    places = [(series, i) for series in labelled_series(images) for i in range(len(series))]
+    return quantise(graph, starmap(example, places[::step]))
 
 
 def _int8_figures(full: Backend, small: Backend, metadata: ModelMetadata, labels: LabelSet) -> dict:
-    images = labels.images(scored_split(labels))
+    images = select_images(labels, metadata).images
     before, after = (
         score(b, metadata, images, labels.classes).summary()["ap"] for b in (full, small)
     )

@@ -10,6 +10,7 @@ from mmrtad.errors import InputError
 from mmrtad.inference.backends import is_exported, model_parts, runtime_for, start_runtime
 from mmrtad.inference.backends.base import Backend
 from mmrtad.inference.options import RuntimeOptions
+from mmrtad.structures import ready_models
 from mmrtad.structures.metadata import ModelMetadata
 from mmrtad.utils.ranks import current_rank
 
@@ -20,6 +21,9 @@ logger = logging.getLogger(__name__)
 
 def load_model(path: Path, runtime: RuntimeOptions) -> tuple[Backend, ModelMetadata]:
     """A model's back end and its metadata, in which the options' size and threshold stand."""
+    needs_torch = runtime.backend == "torch" or runtime.device not in ("auto", "cpu")
+    if path.parent == ready_models.FOLDER and needs_torch:
+        path = path.with_suffix(".pth")
     backend, metadata = (_load_exported if is_exported(path) else _load_model_file)(path, runtime)
     threshold = metadata.threshold if runtime.threshold is None else runtime.threshold
     return backend, replace(metadata, size=runtime.size or metadata.size, threshold=threshold)

@@ -21,6 +21,8 @@ from mmrtad.models.dense_heads.shared_head import SharedHead
 from mmrtad.models.layers.full_precision import avoid_bad_bf16
 from mmrtad.models.layers.widths import adopt_widths
 from mmrtad.models.losses.extensible import ExtensibleLoss
+from mmrtad.structures.letterbox import PAD_VALUE
+from mmrtad.structures.metadata import CONTEXT_CHANNELS
 
 
 @MODELS.register_module()
@@ -29,14 +31,19 @@ class PrunableDetector(ExtensibleLoss, SingleStageDetector):
 
     Args:
         bbox_head: With `num_classes=None`, the count comes from the data or the checkpoint.
+        context: A module such as `ContextFusion`, to use neighbouring frames as well.
         channels_last: Keep weights and activations in the layout that convs run fastest in.
     """
 
-    def __init__(self, bbox_head: dict, channels_last: bool = True, **parts: Any) -> None:
+    def __init__(
+        self, bbox_head: dict, context: dict | None = None, channels_last: bool = True, **parts: Any
+    ) -> None:
         self._head_cfg = ConfigDict(deepcopy(bbox_head))
         self.stated_classes: int | None = bbox_head["num_classes"]
         parts = ConfigDict(parts)
         super().__init__(bbox_head=self._head_cfg_for(self.stated_classes or 1), **parts)
+        self.context = MODELS.build(context) if context else None
+        self.input_channels = 3 + CONTEXT_CHANNELS if context else 3
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         self._apply_layout()
         avoid_bad_bf16(self)
@@ -94,6 +101,9 @@ class PrunableDetector(ExtensibleLoss, SingleStageDetector):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
+        """The neck's maps, for a batch with or without context channels."""
+        if self.context is not None:
+            batch_inputs = self.context(batch_inputs)
         return super().extract_feat(batch_inputs.contiguous(memory_format=self.layout))
 
     def predict(
@@ -103,6 +113,10 @@ class PrunableDetector(ExtensibleLoss, SingleStageDetector):
         rows_by_shape = defaultdict(list)
         for row, sample in enumerate(batch_data_samples):
             rows_by_shape[tuple(sample.get("pad_shape", batch_inputs.shape[2:]))[:2]].append(row)
+        if self.context is not None:
+            lacking = (batch_inputs[:, -1, 0, 0] == PAD_VALUE) | (batch_inputs.shape[1] == 3)
+            for sample, lacks_context in zip(batch_data_samples, lacking.tolist(), strict=True):
+                sample.set_metainfo({"lacks_context": lacks_context})
         for (height, width), rows in rows_by_shape.items():
             samples = [batch_data_samples[row] for row in rows]
             self._predict_alike(batch_inputs[rows, :, :height, :width], samples, rescale)

@@ -19,7 +19,7 @@ from mmrtad.models.layers.widths import conv_widths
 from mmrtad.structures.letterbox import PAD_VALUE
 from mmrtad.utils.files import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 is for models with context; all others are written as 1
 
 # A registry resolves any dotted name to a Python object, and some of mmdet's classes
 # evaluate their arguments. So a file may name only these.
@@ -28,6 +28,7 @@ _ALLOWED_TYPES = frozenset(
         "PrunableDetector",
         "BatchAugmenter",
         "DetDataPreprocessor",
+        "ContextFusion",
         "LSKNet",
         "TimmBackbone",
         "LeanPAN",
@@ -110,10 +111,12 @@ def write_model_file(
     """
     plain = _plain(architecture) | {"type": "PrunableDetector"}
     plain["bbox_head"]["num_classes"] = len(classes)
+    if not plain.get("context"):
+        plain.pop("context", None)
     preprocessor = plain.get("data_preprocessor") or {}
     content = {
         "format": "mmrtad",
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION if plain.get("context") else 1,
         "architecture": plain,
         "widths": conv_widths(state),
         "preprocessing": {
@@ -149,7 +152,7 @@ def read_model_file(path: str | Path) -> dict:
             raise InputError(f"{path} is damaged, or is not a model file of plain data.") from error
     if not isinstance(content, dict) or content.get("format") != "mmrtad":
         raise InputError(f"{path} is not an mmrtad model file; use the model.pth that fit writes.")
-    if content.get("format_version") != FORMAT_VERSION:
+    if content.get("format_version") not in (1, FORMAT_VERSION):
         raise InputError(f"{path} was written by a newer mmrtad; upgrade to open it.")
     if not all(isinstance(content.get(part), dict) for part in _PARTS):
         raise InputError(f"{path} is damaged: it lacks one of {', '.join(_PARTS)}.")

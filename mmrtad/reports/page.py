@@ -35,6 +35,7 @@ class TrainingRecord:
     histories: Mapping[str, list[dict]]
     widths_before: Mapping[str, int]
     widths_after: Mapping[str, int]
+    caveats: Sequence[str]
 
 
 def write_report(
@@ -61,7 +62,7 @@ def write_report(
     page = environment.from_string(template).render(
         scores=evaluation.scores(),
         outcomes=evaluation.outcomes,
-        caveats=evaluation.metadata.caveats if evaluation.metadata else (),
+        caveats=getattr(training or evaluation.metadata, "caveats", ()),
         box_counts=dict(zip(classes, mistakes.confusion.sum(axis=1).tolist(), strict=False)),
         data=data,
         data_name=os.path.basename(data.source),
@@ -112,9 +113,9 @@ def _images_with_people(evaluation: Evaluation) -> np.ndarray:
     is_person = np.array([*map(may_show_a_person, evaluation.classes)], bool)
     labelled, detections = evaluation.ground_truth, evaluation.detections
     likely = detections[detections.scores >= min(evaluation.threshold, _POSSIBLE_PERSON)]
-    return np.union1d(
-        labelled.images[is_person[labelled.labels]], likely.images[is_person[likely.labels]]
-    )
+    tagged = np.flatnonzero([image.has_person for image in evaluation.images])
+    boxed = labelled.images[is_person[labelled.labels]], likely.images[is_person[likely.labels]]
+    return np.concatenate([tagged, *boxed])
 
 
 def _worst(evaluation: Evaluation, badness: np.ndarray, images: np.ndarray) -> list[int]:

@@ -14,6 +14,7 @@ from mmrtad.structures.drawing import draw_marks, scored_mark
 from mmrtad.structures.letterbox import Letterbox
 from mmrtad.utils.files import atomic_file
 
+_COLUMNS = ("boxes", "scores", "labels", "images")
 # Confident detections may go beyond the usual caps, up to these.
 _MAX_CANDIDATES, _MAX_DETECTIONS = 30_000, 2000
 
@@ -29,6 +30,7 @@ class Detections:
         images: (K,) ascending indices into the list of images; all 0 for one image.
         names: The model's classes.
         without_context: The images that had no neighbours, for a model that takes them.
+        outcome: `animal`, `unsure` or `empty`, in a result of `Detector`.
         load_image: Gives the image that `plot` draws on.
     """
 
@@ -38,14 +40,14 @@ class Detections:
     images: np.ndarray = field(repr=False)
     names: Sequence[str] = ()
     without_context: Sequence[int] = field(default=(), repr=False)
+    outcome: str | None = None
     load_image: Callable[[], Image.Image] | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
-        columns = self.boxes[rows], self.scores[rows], self.labels[rows], self.images[rows]
-        return Detections(*columns, self.names, self.without_context, self.load_image)
+        return replace(self, **{name: getattr(self, name)[rows] for name in _COLUMNS})
 
     @classmethod
     def of_image(cls, boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> "Detections":

@@ -12,11 +12,13 @@ from mmrtad.structures.letterbox import PAD_VALUE
 from mmrtad.structures.outcomes import CAUTIOUS_EMPTY_THRESHOLD, MIN_VALIDATION_ANIMALS
 from mmrtad.structures.sizes import DEFAULT_SIZE, STRIDE, is_size
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 is for models with context; all others are written as 1
 METADATA_KEY = "mmrtad"  # of the metadata in an exported file
 INPUT = "pixels"
 OUTPUTS = ("boxes", "scores")
 DEFAULT_NMS_IOU = 0.65
+CONTEXT_CHANNELS = 3  # after red, green and blue, in the input of a model that takes context
+CONTEXT_SCALE = 114  # of those channels' values, about the padding's
 
 _FINGERPRINT_BYTES = 12
 # For those who run an exported file without mmrtad.
@@ -56,7 +58,7 @@ class ModelMetadata:
     def __post_init__(self) -> None:
         object.__setattr__(self, "empty_threshold", min(self.empty_threshold, self.threshold))
 
-    def empty_below(self, has_context: bool = False) -> float:
+    def empty_below(self, has_context: bool) -> float:
         """The empty threshold for one image. A model that lacks its context calls none empty."""
         return 0.0 if self.context and not has_context else self.empty_threshold
 
@@ -71,13 +73,16 @@ class ModelMetadata:
                 f"Its validation had {self.validation_animals} animal pictures, and an empty"
                 f" threshold takes {MIN_VALIDATION_ANIMALS} to choose, so a cautious one is used."
             )
+        if self.context:
+            lines.append("A picture without neighbours from the same camera is never called empty.")
         if self.trained_on_empty is False:
             lines.append("It was trained without any empty frames.")
         return tuple(lines)
 
     def to_json(self) -> str:
         """The text that an exported file stores."""
-        fields = {"format_version": FORMAT_VERSION, **vars(self), "preprocessing": _PREPROCESSING}
+        version = FORMAT_VERSION if self.context else 1
+        fields = {"format_version": version, **vars(self), "preprocessing": _PREPROCESSING}
         return json.dumps(fields | {"known_splits": encode_splits(self.known_splits)})
 
     @classmethod
@@ -104,6 +109,7 @@ class ModelMetadata:
                 "classes": content["meta"]["dataset_meta"]["classes"],
                 "size": max(2, math.ceil(size / STRIDE)) * STRIDE,
                 "nms_iou": nms.get("iou_threshold", DEFAULT_NMS_IOU),
+                "context": content["architecture"].get("context"),
             }
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise InputError(f"{path} is damaged: its description is not whole.") from error

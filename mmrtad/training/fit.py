@@ -78,7 +78,15 @@ def prepare(given: FitOptions, labels: LabelSet, device: torch.device) -> Run:
         upgraded = upgrade_record(earlier, recipe, plan) if is_of_0_2(earlier) else earlier
         plan, record = resume(plan, record, upgraded, given.batch)
     check_plan(plan)
+    logger.info(_describe_context(plan))
     return Run(plan, record, earlier)
+
+
+def _describe_context(plan: Plan) -> str:
+    data = "come from fixed cameras" if plan.labels.fixed_cameras else "are not a fixed camera's"
+    if plan.phases["train"].model.get("context"):
+        return f"Context is on: neighbouring frames are used too. The pictures {data}."
+    return f"Context is off: each picture is looked at alone. The pictures {data}."
 
 
 def _measure_keep(recipe: Config, options: FitOptions) -> float:
@@ -100,7 +108,7 @@ def execute(run: Run) -> FitResult:
     # 0.2.0 may have validated on images that are now left out, so its own summary must stand.
     has_summary = all((out / name).exists() for name in _SUMMARY_FILES)
     keeps_summary = has_summary and plan.labels.digest_in_0_2
-    outcomes = None
+    verdict: tuple = ()
     with claim(out, run.record, replaces=run.earlier):
         if is_main_process():
             save_split(out, plan.labels)
@@ -110,10 +118,10 @@ def execute(run: Run) -> FitResult:
         for phase in plan.phases:
             _run_phase(plan, phase)
         if is_main_process() and not keeps_summary:
-            outcomes = write_summary(plan).outcomes
+            verdict = write_summary(plan)
         barrier()
     metrics = load_json(out / "metrics.json")
-    return FitResult(out / "model.pth", out / "report.html", metrics, outcomes)
+    return FitResult(out / "model.pth", out / "report.html", metrics, *verdict)
 
 
 def _copy_phase(source: Path, folder: Path) -> None:

@@ -41,6 +41,7 @@ def choose_level(schedule: LevelsOptions) -> list[dict] | None:
         read_labels(schedule.data, schedule), out, splits_known_to(model, schedule)
     )
     logger.info(summarise(labels))
+    context = "on" if content["architecture"].get("context") else "off"
     strides, files = level_strides(content["architecture"]), [model]
     if not earlier_run(out):
         if schedule.epochs:
@@ -59,7 +60,9 @@ def choose_level(schedule: LevelsOptions) -> list[dict] | None:
             barrier()
             if schedule.epochs:
                 folder = files[-1].with_suffix("")
-                options = fit_options(schedule, out=folder, init=files[-1], keep=1.0)
+                options = fit_options(
+                    schedule, out=folder, init=files[-1], keep=1.0, context=context
+                )
                 execute(prepare(options, labels, device))
                 files[-1] = folder / "model.pth"
         if not is_main_process():

@@ -48,7 +48,7 @@ def measure(
         )
         backend.release()
         predictor = Predictor(backend, metadata, metadata.threshold, metadata.threshold)
-        square = np.zeros((metadata.size, metadata.size, 3), np.uint8)
+        square = np.zeros((metadata.size, metadata.size, detector.input_channels), np.uint8)
         calls += [partial(backend, square, True), partial(_detect, predictor, paths)]
     seconds = time_in_turn(calls)
     for row, network, whole in zip(rows, seconds[::2], seconds[1::2], strict=True):
@@ -58,4 +58,4 @@ def measure(
 
 def _detect(predictor: Predictor, paths: Sequence[str]) -> None:
     for path in paths:
-        predictor(*predictor.read_or_refuse(path), alone=True)
+        predictor(predictor.view(*predictor.read_or_refuse(path)), alone=True)

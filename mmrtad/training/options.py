@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from mmrtad.inference.options import Device
 from mmrtad.labels.options import Data, LabelOptions
+from mmrtad.structures.ready_models import MODEL_FILE
 from mmrtad.structures.sizes import SIZE
 from mmrtad.training.model_zoo import DEFAULT_MODEL, MODELS
 from mmrtad.utils.options import (
@@ -22,6 +23,7 @@ from mmrtad.utils.options import (
     AnyPath,
     Flag,
     Kind,
+    one_of,
 )
 
 _FACTOR = Kind(float, "a factor above 1, such as 1.5", "X", lambda x: 1 < x <= 100)
@@ -48,6 +50,9 @@ class RunOptions(LabelOptions):
 class ScheduleOptions(RunOptions):
     """How long a model trains, and how far it is pruned."""
 
+    context: Annotated[
+        str, Flag(one_of("auto", "on", "off"), "use neighbouring frames; auto: for fixed cameras")
+    ] = "auto"
     epochs: Annotated[int | None, Flag(COUNT, "default: the config's, or by the set's size")] = None
     keep: Annotated[float | None, Flag(FRACTION, "of the MACs; 1 does not prune")] = None
     finetune_epochs: Annotated[int | None, Flag(COUNT, "default: a third of --epochs")] = None
@@ -64,12 +69,12 @@ class FitOptions(ScheduleOptions):
     speedup: Annotated[float | None, Flag(_FACTOR, "prune until X times as fast on this CPU")] = (
         None
     )
-    init: Annotated[AnyPath | None, Flag(PATH, "start from this model file", "MODEL")] = None
+    init: Annotated[AnyPath | None, Flag(MODEL_FILE, "start from this model file, or trap")] = None
     forget_classes: _ForgetClasses = False
     weights: Annotated[
         str | None, Flag(TEXT, "the backbone's: a folder, a hub name, or none", "SOURCE")
     ] = None
-    teacher: Annotated[AnyPath | None, Flag(PATH, "learn from this model file too", "MODEL")] = None
+    teacher: Annotated[AnyPath | None, Flag(MODEL_FILE, "learn from this model file too")] = None
     pretrain_epochs: Annotated[int | None, Flag(COUNT, "first learn DINOv2's features")] = None
     unlabelled: Annotated[AnyPath | None, Flag(PATH, "more pictures for that", "DIR")] = None
     dino_weights: Annotated[

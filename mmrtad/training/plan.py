@@ -49,6 +49,7 @@ def plan_phases(
     cfg.randomness = {"seed": options.seed}
     _validate_at_reduced_size(cfg)
     _set_weights(cfg, options)
+    _set_context(cfg, options, labels)
     if cfg.fit_cfg.kmeans_anchors and not cfg.get("load_from"):
         _set_anchors(cfg, options, labels)
     if options.corrupt:
@@ -144,6 +145,26 @@ def _set_weights(cfg: Config, options: FitOptions) -> None:
         backbone.init_cfg = {**stated, "type": "Pretrained", "checkpoint": None}
     elif cfg.get("load_from"):
         backbone.pop("init_cfg", None)
+
+
+def _set_context(cfg: Config, options: FitOptions, labels: LabelSet) -> None:
+    """`auto` follows a config that names a context, and else the data."""
+    is_on = options.context == "on"
+    if options.context == "auto":
+        is_named = options.model is not None and "context" in cfg.model
+        is_batched = cfg.train_dataloader.dataset.type == "CachedLabelDataset"
+        is_on = bool(cfg.model.context) if is_named else labels.fixed_cameras and is_batched
+    if not is_on:
+        cfg.model.pop("context", None)
+        return
+    _require_batched(cfg, "--context on")
+    cfg.model.context = cfg.model.get("context") or {"type": "ContextFusion"}
+    cfg.default_hooks.setdefault("context", {"type": "ContextHook"})
+    cfg.model.data_preprocessor = {
+        **cfg.fit_cfg.context_augmentation,
+        **cfg.model.data_preprocessor,
+    }
+    cfg.optim_wrapper.optimizer.lr *= cfg.fit_cfg.context_lr_mult
 
 
 def _set_anchors(cfg: Config, options: FitOptions, labels: LabelSet) -> None:

@@ -1,5 +1,6 @@
 """A run that 0.2.0 began. Its record has no configs, so they are rebuilt from those it saved."""
 
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from mmengine import Config
@@ -25,7 +26,7 @@ def is_of_0_2(record: dict) -> bool:
 def upgrade_record(earlier: dict, recipe: Config, plan: Plan) -> dict:
     """0.2.0's record with the configs of all its phases, as a record has them now."""
     out = plan.options.out
-    options = with_schedule_of(earlier, plan.options)
+    options = replace(with_schedule_of(earlier, plan.options), context="off")
     begun = [name for name in ("pretrain", "train") if (out / name / "config.py").exists()]
     if begun:
         saved = Config(read_saved_config(out / begun[-1] / "config.py"))
@@ -38,7 +39,10 @@ def upgrade_record(earlier: dict, recipe: Config, plan: Plan) -> dict:
             recipe.optim_wrapper, recipe.auto_scale_lr = saved.optim_wrapper, saved.auto_scale_lr
         recipe.fit_cfg.kmeans_anchors = False  # it has them
     phases = plan_phases(recipe, options, plan.labels, plan.device).phases
-    record = earlier | {"phases": {name: to_plain(cfg) for name, cfg in phases.items()}}
+    record = earlier | {
+        "context": "off",
+        "phases": {name: to_plain(cfg) for name, cfg in phases.items()},
+    }
     del record["model or optimiser"]
     return record | {"release": "0.2.0", "given": [name for name in _GIVEN if earlier[name]]}
 

@@ -15,6 +15,7 @@ from mmrtad.models.model_file import build_detector, read_model_file
 from mmrtad.pruning.hook import trace_detector
 from mmrtad.reports.page import TrainingRecord, write_report
 from mmrtad.structures.detections import Detections
+from mmrtad.structures.metadata import ModelMetadata
 from mmrtad.training.plan import Plan
 from mmrtad.training.run_data import validation_set
 from mmrtad.utils.files import write_atomically, write_json
@@ -27,12 +28,14 @@ class FitResult:
     Attributes:
         metrics: The content of its `metrics.json`.
         outcomes: What `detect` would call the validation images; on the first rank only.
+        caveats: What to know before trusting those.
     """
 
     model: Path
     report: Path
     metrics: dict
     outcomes: Outcomes | None = None
+    caveats: tuple[str, ...] = ()
 
     @property
     def ap(self) -> float:
@@ -78,8 +81,8 @@ def _start(plan: Plan) -> str:
     return "pretrained" if isinstance(stated, dict) and "checkpoint" in stated else "scratch"
 
 
-def write_summary(plan: Plan) -> Evaluation:
-    """Write `model.pth`, `metrics.json` and `report.html`, and return the final scores."""
+def write_summary(plan: Plan) -> tuple[Outcomes, tuple[str, ...]]:
+    """Write `model.pth`, `metrics.json` and `report.html`, and return the outcomes and caveats."""
     out, size, labels = plan.options.out, plan.options.size, plan.labels
     assert size is not None
     images, classes = validation_set(plan.phases["train"].val_dataloader.dataset, labels)
@@ -103,12 +106,13 @@ def write_summary(plan: Plan) -> Evaluation:
     write_atomically(out / "model.pth", (last / "model.pth").read_bytes())
     write_json(out / "metrics.json", metrics)
     evaluation = Evaluation(images, Detections.load(last / DETECTIONS_FILE), classes)
+    metadata = ModelMetadata.from_model_file(read_model_file(out / "model.pth"), out / "model.pth")
     before, after = (conv_widths(detectors[name].state_dict()) for name in ("train", last.name))
     write_report(
         out / "report.html",
         evaluation,
         summarise(labels),
         size,
-        TrainingRecord(phases, histories, before, after),
+        TrainingRecord(phases, histories, before, after, metadata.caveats),
     )
-    return evaluation
+    return evaluation.outcomes, metadata.caveats

@@ -43,7 +43,8 @@ def measured_speedup(before: Any, after: Any, size: int) -> float:
     calls = []
     for detector in (before, after):
         graph = to_onnx(FoldedNetwork(detector, _ANY_PREPROCESSING), ModelMetadata((), size, 0, 0))
-        calls.append(partial(OpenVinoBackend(graph), np.zeros((size, size, 3), np.uint8), True))
+        square = np.zeros((size, size, detector.input_channels), np.uint8)
+        calls.append(partial(OpenVinoBackend(graph), square, True))
     slow, fast = time_in_turn(calls)
     return slow / fast
 

@@ -48,18 +48,26 @@ def assert_boxes_are_on_their_colours(pixels, ground_truth, margin=2.0):
         if label != IGNORED:
             assert (pixels[index, label][depth > margin] > 85).all()  # half of a dimmed 255
     is_coloured = pixels.amax(dim=1) - pixels.amin(dim=1) > 70
-    rim = int(2 * margin)  # boxes thinner than two pixels are dropped at the edge
-    assert not (is_coloured & ~covered)[:, rim:-rim, rim:-rim].any()
+    # Boxes thinner than two pixels are dropped, so only a thicker patch counts.
+    stray = (is_coloured & ~covered).float()
+    assert torch.nn.functional.avg_pool2d(stray, int(2 * margin), 1).max() < 1
 
 
 @given(
-    seed=st.integers(0, 9999), final_stage=st.booleans(), mixup_prob=st.sampled_from([0, 0.5, 1])
+    seed=st.integers(0, 9999),
+    final_stage=st.booleans(),
+    mixup_prob=st.sampled_from([0, 0.5, 1]),
+    focus_prob=st.sampled_from([0, 0.7]),
 )
-def test_boxes_stay_on_their_objects(patches, seed, final_stage, mixup_prob):
+def test_boxes_stay_on_their_objects(patches, seed, final_stage, mixup_prob, focus_prob):
     np.random.seed(seed)
     dataset = CachedLabelDataset(SIZE, data_root=patches)
     augmenter = BatchAugmenter(
-        mixup_prob=mixup_prob, pool_size=8, jitter_scale=(0.2, 2), bgr_to_rgb=True
+        mixup_prob=mixup_prob,
+        focus_prob=focus_prob,
+        pool_size=8,
+        jitter_scale=(0.2, 2),
+        bgr_to_rgb=True,
     )
     augmenter.start_epoch(final_stage)
     for count in (4, 4, 4, 3):  # round the pool, then a short last batch

@@ -17,7 +17,7 @@ from mmrtad.inference import exporting
 from mmrtad.inference.backends.pytorch import TorchBackend
 from mmrtad.inference.loading import load_model
 from mmrtad.inference.options import RuntimeOptions
-from mmrtad.inference.predictor import Predictor
+from mmrtad.inference.predictor import Predictor, View
 from mmrtad.models.model_file import load_detector
 from mmrtad.structures.letterbox import Letterbox
 
@@ -80,7 +80,7 @@ def test_best_detections_are_those_of_the_mmdet_head(family):
 
     validated = detector.test_step(batch)[0].pred_instances
     engine, metadata = load_model(family / "model.onnx", RuntimeOptions(precision="fp32", size=128))
-    found = Predictor(engine, metadata, 0.001)(image, Letterbox((128, 96), 128))
+    found = Predictor(engine, metadata, 0.001)(View(image, Letterbox((128, 96), 128), None))
     for boxes, scores in ((validated.bboxes, validated.scores), (found.boxes, found.scores)):
         assert len(scores) >= 3
         np.testing.assert_allclose(scores[:3], stock.scores[:3], atol=1e-3)

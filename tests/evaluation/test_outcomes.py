@@ -55,4 +55,4 @@ def test_counts_for_each_station_and_images_without_context():
 @pytest.mark.parametrize("threshold", [0.05, 0.5])
 def test_a_lower_threshold_takes_the_empty_one_with_it(threshold):
     metadata = replace(ModelMetadata(("a",), 64, 0.3, 0.65, 0.1), threshold=threshold)
-    assert metadata.empty_below() == min(0.1, threshold)
+    assert metadata.empty_threshold == min(0.1, threshold)

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from helpers import python
@@ -7,13 +5,13 @@ from PIL import Image
 
 import mmrtad
 from mmrtad.errors import InputError
-from mmrtad.inference.job.records import Animal, Record, examine
-from mmrtad.inference.predictor import Predictor
+from mmrtad.inference.job.records import Animal, Record, make_record
+from mmrtad.inference.predictor import Predictor, View
 from mmrtad.structures.letterbox import Letterbox
 from mmrtad.structures.metadata import ModelMetadata
 
 METADATA = ModelMetadata(("gnu", "zebra", "Person"), 64, 0.3, 0.65)
-WHOLE = Letterbox((640, 640), 640)
+WHOLE = View(None, Letterbox((640, 640), 640), None)
 
 
 def predictor(boxes, scores, confident=0.3):
@@ -22,28 +20,30 @@ def predictor(boxes, scores, confident=0.3):
 
 
 def test_no_detection_and_one():
-    assert len(predictor([[0, 0, 9, 9]], [[0.001, 0, 0]])(None, WHOLE)) == 0
-    assert len(predictor([[700, 0, 800, 9]], [[0.9, 0, 0]])(None, WHOLE)) == 0  # in the padding
-    found = predictor([[-5, 8, 32, 999]], [[0, 0.5, 0]])(None, Letterbox((128, 100), 64))
+    assert len(predictor([[0, 0, 9, 9]], [[0.001, 0, 0]])(WHOLE)) == 0
+    assert len(predictor([[700, 0, 800, 9]], [[0.9, 0, 0]])(WHOLE)) == 0  # in the padding
+    found = predictor([[-5, 8, 32, 999]], [[0, 0.5, 0]])(
+        View(None, Letterbox((128, 100), 64), None)
+    )
     assert (found.boxes.tolist(), found.labels.tolist()) == ([[0, 16, 64, 100]], [1])
 
 
 def test_a_flock_is_counted_whole_and_faint_detections_are_capped():
     corners = np.mgrid[0:640:16, 0:640:16].reshape(2, -1).T
     boxes = np.hstack([corners, corners + 10])
-    assert len(predictor(boxes, [[0.9, 0, 0]] * 1600)(None, WHOLE)) == 1600
-    assert len(predictor(boxes, [[0.1, 0, 0]] * 1600)(None, WHOLE)) == 100
+    assert len(predictor(boxes, [[0.9, 0, 0]] * 1600)(WHOLE)) == 1600
+    assert len(predictor(boxes, [[0.1, 0, 0]] * 1600)(WHOLE)) == 100
 
 
 def test_scores_that_are_not_numbers_are_never_an_empty_picture():
     with pytest.raises(InputError, match="damaged"):
-        predictor([[0, 0, 9, 9]], [[np.nan, 0, 0]])(None, WHOLE)
+        predictor([[0, 0, 9, 9]], [[np.nan, 0, 0]])(WHOLE)
 
 
-def test_one_animal_of_doubtful_species_counts_once_and_its_rider_too(tmp_path):
-    Image.new("RGB", (64, 64)).save(tmp_path / "a.png")
+def test_one_animal_of_doubtful_species_counts_once_and_its_rider_too():
     finder = predictor([[0, 0, 32, 16], [1, 0, 32, 16]], [[0.5, 0, 0.4], [0, 0.75, 0]])
-    record = examine(str(tmp_path / "a.png"), "a.png", finder, SimpleNamespace(), None)
+    view = View(None, Letterbox((64, 64), 64), None)
+    record = make_record("a.png", finder(view), view.letterbox, finder, None)
     assert [animal.species for animal in record.animals] == [[(1, 0.75), (0, 0.5)], [(2, 0.4)]]
     assert record.animals[1].box == [0, 0, 0.5, 0.25]
     assert record.counts(0.3) == {1: 1, 2: 1}

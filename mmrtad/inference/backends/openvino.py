@@ -57,7 +57,7 @@ class OpenVinoBackend(ExportBackend):
 
     def _compile(self, shape: tuple[int, int] | None, alone: bool) -> LifoQueue:
         model, streams = self._model.clone(), 1 if alone else self.streams
-        model.reshape([1, *(shape or (-1, -1)), 3])
+        model.reshape([1, *(shape or (-1, -1)), model.input().partial_shape[3].get_length()])
         settings = self._settings | {"NUM_STREAMS": str(streams), "INFERENCE_NUM_THREADS": cores()}
         compiled = self._core.compile_model(model, "CPU", settings)
         requests: LifoQueue = LifoQueue()

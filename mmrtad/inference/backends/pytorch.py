@@ -7,6 +7,7 @@ from threading import Lock
 
 import numpy as np
 import torch
+from mmdet.models import TOODHead
 from torch import Tensor
 
 from mmrtad.compat.devices import has_native_bf16
@@ -36,9 +37,11 @@ class TorchBackend(Backend):
 
     def __init__(self, network: PixelNetwork, device: torch.device, half: bool = False) -> None:
         self.network, self.device = network.to(device), device
-        self.uses_graphs = half and device.type == "cuda"
+        is_fp16 = half and device.type == "cuda"
+        # TOOD's head copies from the host, which a CUDA graph cannot capture.
+        self.uses_graphs = is_fp16 and not isinstance(network.detector.bbox_head, TOODHead)
         self.streams = 1 if device.type == "cpu" else _MAX_BATCH
-        if self.uses_graphs:
+        if is_fp16:
             network.half()
             for module in network.modules():
                 if isinstance(module, LargeDepthwiseConv) and module.dilation[0] > 1:

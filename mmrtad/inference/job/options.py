@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from mmrtad.inference.options import RuntimeOptions
+from mmrtad.structures.ready_models import MODEL
 from mmrtad.utils.options import COUNT, PATH, AnyPath, AnyPaths, Flag
 
 
@@ -11,7 +12,7 @@ from mmrtad.utils.options import COUNT, PATH, AnyPath, AnyPaths, Flag
 class DetectOptions(RuntimeOptions):
     """What `detect` looks at, and what it writes."""
 
-    model: Annotated[AnyPath, Flag(PATH, "a .pth, .onnx or .xml file", "MODEL")]
+    model: Annotated[AnyPath, Flag(MODEL, "a .pth, .onnx or .xml file, or trap")]
     inputs: Annotated[AnyPaths, Flag(PATH, "pictures, videos or folders", "INPUT", many=True)]
     _: KW_ONLY
     out: Annotated[AnyPath, Flag(PATH, ".json (MegaDetector's) or .csv", "FILE")]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmrtad.inference.predictor import Predictor
-from mmrtad.inference.video.workers import Frame, VideoError, VideoWorkers, is_video
+from mmrtad.inference.predictor import Predictor, View
+from mmrtad.inference.video.workers import Frame, VideoError, VideoWorkers
 from mmrtad.structures.categories import best_of_each_object, category
 from mmrtad.structures.detections import Detections
 from mmrtad.structures.letterbox import Letterbox
@@ -59,13 +59,15 @@ class Record:
     frames: list[int] = field(default_factory=list)  # those that were looked at
     floor: float = REVIEW_FLOOR  # boxes below this score may be missing
     is_unread: bool = False  # the failure was the disk's or the card's, not the content's
+    has_context: bool = False  # for a video, in every frame
+    neighbourhood: int | None = None  # see `neighbourhoods.neighbourhood`
 
     def outcome(self, metadata: ModelMetadata) -> str:
         """`animal` (for a person or a vehicle too), `unsure`, `empty` or `failed`."""
         if self.failure is not None:
             return "failed"
         best_score = self.animals[0].score if self.animals else 0.0
-        return outcome(best_score, metadata.threshold, metadata.empty_below())
+        return outcome(best_score, metadata.threshold, metadata.empty_below(self.has_context))
 
     def shown(self, metadata: ModelMetadata) -> list[Animal]:
         """The confident animals, or an unsure file's best box."""
@@ -74,7 +76,7 @@ class Record:
 
     def covers(self, metadata: ModelMetadata) -> bool:
         """Whether it holds every box that matters at these thresholds."""
-        return self.floor <= (metadata.threshold if self.animals else metadata.empty_below())
+        return self.floor <= (metadata.threshold if self.animals else metadata.empty_threshold)
 
     def confident(self, threshold: float) -> list[Animal]:
         """The animals that score `threshold` or more."""
@@ -117,7 +119,9 @@ def make_record(
     stored = detections[: max(1, sum(score >= floor for score in scores))]
     animals = _animals(stored, letterbox, predictor.metadata, frame)
     floor = _complete_from(scores, floor, threshold)
-    return Record(name, None, letterbox.original, taken, animals, floor=floor)
+    has_context = predictor.metadata.context and not detections.without_context
+    record = Record(name, None, letterbox.original, taken, animals, floor=floor)
+    return replace(record, has_context=has_context)
 
 
 def _complete_from(scores: list[float], floor: float, uncapped_from: float) -> float:
@@ -143,34 +147,28 @@ def _animals(
     ]
 
 
-def examine(
+def examine_video(
     path: str, name: str, predictor: Predictor, videos: VideoWorkers, frame_step: int | None
 ) -> Record:
-    """Run the model on an image or a video. A file that cannot be read gets a failure."""
-    if is_video(path):
-        return _examine_video(path, name, predictor, videos, frame_step)
-    try:
-        pixels, letterbox, taken = predictor.read(path)
-    except Exception as error:  # a damaged file can fail anywhere in a decoder
-        return failed_record(name, error)
-    detections = predictor(pixels, letterbox)
-    return make_record(name, detections, letterbox, predictor, taken)
+    """Run the model on a video's sampled frames. One that cannot be read gets a failure."""
 
+    def read(frame: Frame) -> tuple[Frame, View]:
+        return frame, predictor.view(frame.pixels, frame.letterbox)
 
-def _examine_video(
-    path: str, name: str, predictor: Predictor, videos: VideoWorkers, frame_step: int | None
-) -> Record:
-    def look(frame: Frame) -> Record:
-        detections = predictor(frame.pixels, frame.letterbox)
-        own = make_record(name, detections, frame.letterbox, predictor, frame.taken, frame.number)
-        return replace(own, frame_rate=frame.rate, frames=[frame.number])
+    def look(own: tuple[Frame, View], nearby: list[tuple[Frame, View]]) -> Record:
+        frame, view = own
+        detections = predictor(view, [other for _, other in nearby])
+        part = make_record(name, detections, frame.letterbox, predictor, frame.taken, frame.number)
+        return replace(part, frame_rate=frame.rate, frames=[frame.number])
 
     try:
-        frames = predictor.map(look, videos.frames(path, predictor.metadata.size, frame_step))
+        sampled = videos.frames(path, predictor.metadata.size, frame_step)
+        frames = predictor.map_series(read, look, [sampled])
         record = next(frames)
         for own in frames:
             record.frames += own.frames
             record.animals += own.animals
+            record.has_context &= own.has_context
             record.floor = max(record.floor, own.floor)
     except VideoError as error:
         return failed_record(name, error)
@@ -187,7 +185,7 @@ def verified(record: Record, path: str, predictor: Predictor) -> Record | None:
     record = replace(record, floor=_complete_from(scores, REVIEW_FLOOR, 1))
     # Its scores were rounded, so one that equals a threshold could lie on either side.
     is_on_edge = round(metadata.threshold, DIGITS) in scores
-    is_on_edge |= round(metadata.empty_below(), DIGITS) in scores[:1]
+    is_on_edge |= round(metadata.empty_threshold, DIGITS) in scores[:1]
     is_jpeg = path.lower().endswith((".jpg", ".jpeg"))
     if not is_jpeg or is_on_edge or not record.covers(metadata):
         return None

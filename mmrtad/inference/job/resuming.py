@@ -85,7 +85,7 @@ def follow_settings(journal: Journal, metadata: ModelMetadata, arithmetic: list[
     Args:
         arithmetic: The back end and the precision, as they were asked for.
     """
-    thresholds = [metadata.threshold, metadata.empty_below()]
+    thresholds = [metadata.threshold, metadata.empty_threshold]
     if journal.fact("arithmetic", ["auto", "auto"]) != arithmetic:
         journal.outdate([name for name, _, _ in journal.entries()])
     elif journal.fact("thresholds") != thresholds:

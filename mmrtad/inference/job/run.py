@@ -9,6 +9,7 @@ from mmrtad.inference.job import resuming, writers
 from mmrtad.inference.job.inputs import Inputs, find_inputs
 from mmrtad.inference.job.journal import Journal, journal_path, open_journal
 from mmrtad.inference.job.locks import Membership
+from mmrtad.inference.job.neighbourhoods import follow_neighbours
 from mmrtad.inference.job.options import DetectOptions
 from mmrtad.inference.job.records import REVIEW_FLOOR, Record
 from mmrtad.inference.job.result import DetectResult
@@ -27,7 +28,7 @@ def detect(options: DetectOptions) -> DetectResult | None:
     _check_outputs(options)
     inputs = find_inputs(options.inputs)
     backend, metadata = load_model(options.model, options)
-    floor = min(REVIEW_FLOOR, metadata.empty_below())
+    floor = min(REVIEW_FLOOR, metadata.empty_threshold)
     predictor = Predictor(backend, metadata, floor, metadata.threshold)
     outputs = _writers(options, metadata, inputs)
     with Membership() as member, open_journal(options.out) as journal:
@@ -65,6 +66,8 @@ def _resume(
         track_older_copies(journal, metadata)
     resuming.resume(journal, options.out, settings, inputs)
     resuming.follow_settings(journal, metadata, [options.backend, options.precision])
+    if metadata.context:
+        follow_neighbours(journal, inputs)
 
 
 def _claim(

@@ -37,7 +37,7 @@ def megadetector_json(
     """MegaDetector's format 1.6, without a time, so that resuming changes no byte."""
     thresholds = {
         "typical_detection_threshold": metadata.threshold,
-        "conservative_detection_threshold": metadata.empty_below(),
+        "conservative_detection_threshold": metadata.empty_threshold,
     }
     info = {
         "format_version": "1.6",
@@ -77,23 +77,28 @@ def _megadetector_entry(record: Record, metadata: ModelMetadata, species: dict[s
     if record.failure is not None:
         return entry | {"failure": record.failure, "detections": None}
     entry["width"], entry["height"] = record.size
+    if record.taken is not None:
+        entry["datetime"] = record.taken
     return entry | {"detections": [detection(a) for a in _for_review(record, metadata)]}
 
 
 def _for_review(record: Record, metadata: ModelMetadata) -> list[Animal]:
     """The confident boxes, the next few that keep the file from being empty, or else its best."""
-    if not record.animals and record.outcome(metadata) != "empty":
-        # Only at an empty threshold of 0. Without a box, review tools would call it empty.
-        return [_WHOLE_IMAGE._replace(frame=record.frames[0] if record.frames else None)]
+    if record.outcome(metadata) == "unsure":
+        # Review tools take a file for empty unless it has a box at the empty threshold.
+        whole = _WHOLE_IMAGE._replace(frame=record.frames[0] if record.frames else None)
+        best = record.animals[0] if record.animals else whole
+        if not record.animals or best.score < metadata.empty_threshold:
+            return [best._replace(unrounded=metadata.empty_threshold)]
     count = max(_LEAST_BOXES, len(record.confident(metadata.threshold)))
-    return record.confident(metadata.empty_below())[:count] or record.animals[:1]
+    return record.confident(metadata.empty_threshold)[:count] or record.animals[:1]
 
 
 def _written_score(animal: Animal, metadata: ModelMetadata) -> float:
     """The score in few digits, unless rounding would move it onto or across a threshold."""
     rounded = round(animal.score, DIGITS)
     low, high = sorted((rounded, animal.score))
-    crosses = any(low <= limit <= high for limit in (metadata.threshold, metadata.empty_below()))
+    crosses = any(low <= limit <= high for limit in (metadata.threshold, metadata.empty_threshold))
     return animal.score if crosses else rounded
 
 

@@ -137,8 +137,8 @@ def test_killed_job_resumes(exported, card, tmp_path, monkeypatch, capsys, momen
     other = tmp_path / "other.onnx"
     other.write_bytes(exported.read_bytes().replace(b"striped", b"stripes"))
     refused(capsys, "another model", other, card, "--out", out)
-    seen, examine = [], detecting.examine
-    monkeypatch.setattr(detecting, "examine", lambda *a: seen.append(a) or examine(*a))
+    seen, examine = [], detecting._read
+    monkeypatch.setattr(detecting, "_read", lambda *a: seen.append(a) or examine(*a))
     detect(exported, card, out)
     assert out.read_bytes() == (tmp_path / "unbroken.json").read_bytes()
     assert len(seen) == redone

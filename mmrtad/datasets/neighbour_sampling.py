@@ -1,0 +1,113 @@
+"""Drawing a training image's neighbours, and simulating what else moves before a camera."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+from PIL import Image, ImageDraw
+
+from mmrtad.datasets.context_source import ContextSource
+from mmrtad.survey.context import LEVELS_PER_LOG, MAX_NEIGHBOURS, Frame, add_context
+
+
+class NeighbourSampler:
+    """Gives each training image a random few of its neighbours, so that one model serves any burst.
+
+    Args:
+        lone_prob: The chance of none, so that looks alone still find an animal.
+        burst_prob: The chance of only one or two near ones.
+        disturb_prob: The chance of simulated wind, shadows, rain, an exposure ramp or a date stamp.
+
+    Attributes:
+        seed: With an image's index it decides the draw, whichever thread makes it.
+    """
+
+    def __init__(
+        self, lone_prob: float = 0.2, burst_prob: float = 0.3, disturb_prob: float = 0.15
+    ) -> None:
+        self.lone_prob, self.burst_prob, self.disturb_prob = lone_prob, burst_prob, disturb_prob
+        self.seed: Sequence[int] = ()
+
+    def __call__(
+        self, pixels: np.ndarray, index: int, path: str, source: ContextSource
+    ) -> np.ndarray:
+        """An image's (H, W, 3) pixels with their context."""
+        random = np.random.default_rng([*self.seed, index])
+        frame = source.frame(path) or Frame.of(pixels)
+        neighbours = source.frames(self._draw(source.neighbours(path, frame), random))
+        if neighbours and random.random() < self.disturb_prob:
+            kind = random.integers(len(_DISTURBANCES) + 1)
+            if kind == len(_DISTURBANCES):
+                frame = Frame.of(pixels := _stamped(pixels, random))
+            else:
+                greys = _DISTURBANCES[kind](frame.grey, [n.grey for n in neighbours], random)
+                neighbours = [replace(frame, grey=grey.astype(np.int16)) for grey in greys]
+        return add_context(pixels, frame, neighbours)
+
+    def _draw(self, paths: list[str], random: Generator) -> list[str]:
+        chance = random.random()
+        if chance < self.lone_prob:
+            return []
+        if chance < self.lone_prob + self.burst_prob:
+            paths, count = paths[:4], random.choice([1, 2, 2, 2])
+        else:
+            count = random.integers(MAX_NEIGHBOURS // 2, MAX_NEIGHBOURS + 1)
+        return [paths[index] for index in random.permutation(len(paths))[:count]]
+
+
+def _field(shape: tuple[int, ...], most_cells: int, random: Generator) -> np.ndarray:
+    """Smooth noise of unit spread, with from 3 to `most_cells` bumps across."""
+    cells = int(random.integers(3, most_cells))
+    coarse = Image.fromarray(random.standard_normal((cells, cells), np.float32))
+    return np.asarray(coarse.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
+
+
+def _wind(own: np.ndarray, greys: list[np.ndarray], random: Generator) -> list[np.ndarray]:
+    """Part of the scene sways by a pixel or two."""
+    sways = _field(own.shape, 9, random) > random.uniform(-0.5, 0.7)
+    reach = 1 + max(own.shape) // 160
+    shifts = random.integers(-reach, reach + 1, (len(greys), 2)).tolist()
+    moved = (np.roll(grey, shift, (0, 1)) for grey, shift in zip(greys, shifts, strict=True))
+    return [np.where(sways, swayed, grey) for swayed, grey in zip(moved, greys, strict=True)]
+
+
+def _shadows(own: np.ndarray, greys: list[np.ndarray], random: Generator) -> list[np.ndarray]:
+    """Patches of light grow or fade, and leave the texture under them as it was."""
+    light = np.tanh(2 * _field(own.shape, 24, random))
+    light *= random.uniform(0.03, 0.25) * LEVELS_PER_LOG
+    return [grey + light * random.normal(0.7, 0.7) for grey in greys]
+
+
+def _rain(own: np.ndarray, greys: list[np.ndarray], random: Generator) -> list[np.ndarray]:
+    """Streaks that this frame has and the others lack."""
+    streaks = Image.new("L", (own.shape[1], own.shape[0]))
+    pen, slant = ImageDraw.Draw(streaks), random.uniform(-0.4, 0.4)
+    highest = (*streaks.size, 0.15 * len(own), 160)
+    for x, y, length, shade in random.uniform(0, highest, (random.integers(3, 80), 4)).tolist():
+        pen.line((x, y, x + slant * length, y + length), round(shade))
+    return [grey - np.asarray(streaks) for grey in greys]
+
+
+def _exposure(own: np.ndarray, greys: list[np.ndarray], random: Generator) -> list[np.ndarray]:
+    """The others have another contrast, and their highlights burn out."""
+    slope, ceiling = random.normal(0, 0.25), np.quantile(own[::4, ::4], random.uniform(0.7, 1))
+    return [np.minimum(grey, ceiling) * (1 + slope * random.uniform(0.5, 1)) for grey in greys]
+
+
+_DISTURBANCES = (_wind, _shadows, _rain, _exposure)
+
+
+def _stamped(pixels: np.ndarray, random: Generator) -> np.ndarray:
+    """Print a date, as video cameras do for a moment."""
+    text = "{:02}.{:02}.20{:02}  {:02}:{:02}".format(*random.integers(1, 30, 5))
+    print_ = Image.new("L", (104, 14))
+    ImageDraw.Draw(print_).text((4, 1), text[: random.integers(8, 18)], 255)
+    image = Image.fromarray(pixels)
+    size = (image.width * random.uniform(0.2, 0.7) * np.array([1, random.uniform(0.1, 0.2)])) + 1
+    print_ = print_.resize((int(size[0]), int(size[1])), Image.Resampling.BILINEAR)
+    x, y = (random.random(2) * np.subtract(image.size, print_.size)).astype(int).tolist()
+    if random.random() < 0.4:
+        image.paste("black", (x, y, x + print_.width, y + print_.height))
+    image.paste("white", (x, y), print_)
+    return np.asarray(image)

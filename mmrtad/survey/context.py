@@ -1,0 +1,176 @@
+"""Context: what differs between a fixed camera's frame and its neighbours.
+
+Training, validation and every back end get it from `add_context`. It uses no labels.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image
+
+from mmrtad.structures.letterbox import PAD_VALUE
+from mmrtad.structures.metadata import CONTEXT_CHANNELS, CONTEXT_SCALE
+
+MAX_NEIGHBOURS = 8
+_MAX_SIDE = 384  # larger frames are compared at a half or a third of their resolution, and so on
+
+LEVELS_PER_LOG = 256
+_LOG_GREY = (np.log(np.arange(256) + 16) * LEVELS_PER_LOG).astype(np.int16)  # 16 tames dark noise
+_MAX_CHANGE = 3 * LEVELS_PER_LOG
+_CHANGES = np.arange(-_MAX_CHANGE, _MAX_CHANGE + 1) / LEVELS_PER_LOG
+_LEAST_NOISE, _USUAL_NOISE = 0.01, 0.03  # in log brightness
+
+_PATTERN_GRID, _PATTERN_BLOCK = (3, 4), 16  # blocks down and across; pixels on a block's side
+_MATCHING_BLOCKS = 4  # of the twelve, so that an animal may hide two thirds of the scene
+_MIN_LIKENESS = 0.3  # other cameras' frames reach 0.18, and 99% of a burst's are above 0.4
+_MIN_RELATIVE_LIKENESS = 0.6  # of the best neighbour's: the same scene, but in another light
+_MIN_CHROMA = 2.0  # grey levels; an infrared frame has none
+
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """What is kept of an image to compare it with its neighbours.
+
+    Attributes:
+        grey: (H, W) log brightness, in which a change of exposure is a constant.
+        pattern: (blocks, pixels) the fine texture of each block of the scene, at unit length.
+        reduction: How many of the input's pixels lie along one of `grey`'s.
+    """
+
+    grey: np.ndarray
+    pattern: np.ndarray
+    is_colour: bool
+    reduction: int
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Frame":
+        """From an (H, W, 3) uint8 RGB image at the input's scale, without padding."""
+        reduction = math.ceil(max(pixels.shape) / _MAX_SIDE)
+        grey = Image.fromarray(pixels).convert("L").reduce(reduction)
+        margin = len(pixels) // 10  # cameras print their strips and logos there
+        sample = pixels[margin : len(pixels) - margin : 8, ::8].astype(np.int16)
+        is_colour = np.abs(np.diff(sample, axis=2)).mean() > _MIN_CHROMA
+        return cls(_LOG_GREY.take(np.asarray(grey)), _pattern(grey), bool(is_colour), reduction)
+
+
+def _pattern(grey: Image.Image) -> np.ndarray:
+    rows, columns = _PATTERN_GRID
+    size = columns * _PATTERN_BLOCK + 2, rows * _PATTERN_BLOCK + 2
+    middle = (0, 0.1 * grey.height, grey.width, 0.9 * grey.height)
+    small = _LOG_GREY.take(np.asarray(grey.resize(size, Image.Resampling.BILINEAR, middle)))
+    around = small[:-2, 1:-1] + small[2:, 1:-1] + small[1:-1, :-2] + small[1:-1, 2:]
+    # Clipped, so that one bright edge cannot make two scenes alike.
+    texture = (4 * small[1:-1, 1:-1] - around).clip(-38, 38).astype(np.float32)
+    blocks = texture.reshape(rows, _PATTERN_BLOCK, columns, _PATTERN_BLOCK)
+    # Straight lines, such as a horizon or a black border, are common to many scenes.
+    blocks = blocks - blocks.mean(axis=3, keepdims=True)
+    blocks = blocks - blocks.mean(axis=1, keepdims=True)
+    blocks = blocks.transpose(0, 2, 1, 3).reshape(rows * columns, -1)
+    return blocks / (np.linalg.norm(blocks, axis=1, keepdims=True) + 1)
+
+
+def same_scene(frame: Frame, others: Sequence[Frame]) -> list[int]:
+    """The indices of those of `others` that show this frame's scene in the same kind of light."""
+    alike = [
+        index
+        for index, other in enumerate(others)
+        if other.grey.shape == frame.grey.shape and other.is_colour == frame.is_colour
+    ]
+    if not alike:
+        return []
+    correlations = np.einsum("nbp,bp->nb", [others[i].pattern for i in alike], frame.pattern)
+    likeness = np.sort(correlations, axis=1)[:, -_MATCHING_BLOCKS]
+    least = max(_MIN_LIKENESS, _MIN_RELATIVE_LIKENESS * likeness.max())
+    return [index for index, value in zip(alike, likeness, strict=True) if value >= least]
+
+
+def choose_neighbours(frame: Frame, nearby: Sequence[Frame]) -> list[Frame]:
+    """The frames to compare this one with, among those `nearby`, which come nearest first."""
+    return [nearby[index] for index in pick(same_scene(frame, nearby))]
+
+
+def pick(neighbours: Sequence[Item]) -> list[Item]:
+    """As many as are compared, near and far alike: a slow animal has left only the far ones."""
+    count = min(len(neighbours), MAX_NEIGHBOURS)
+    return [neighbours[round(place)] for place in np.linspace(0, len(neighbours) - 1, count)]
+
+
+def add_context(pixels: np.ndarray, frame: Frame, neighbours: Sequence[Frame]) -> np.ndarray:
+    """Append the context channels to an image's (H, W, 3) pixels, which may be padded.
+
+    The channels are the signed change from the neighbours' median, the change that nearly all
+    of them agree on, and a constant that says that there are neighbours. In each, the padding's
+    value stands for nothing.
+    """
+    height, width = pixels.shape[:2]
+    joined = np.full((height, width, 3 + CONTEXT_CHANNELS), PAD_VALUE, np.uint8)
+    _as_pixels(joined[..., :3])[:] = _as_pixels(np.ascontiguousarray(pixels))
+    if neighbours:
+        maps = Image.fromarray(_change_maps(frame, neighbours))
+        size = maps.width * frame.reduction, maps.height * frame.reduction
+        full = maps.resize(size, Image.Resampling.NEAREST)
+        shown = _as_pixels(np.asarray(full))[:height, :width]
+        _as_pixels(joined[..., 3:])[: len(shown), : shown.shape[1]] = shown
+    return joined
+
+
+def has_context(pixels: np.ndarray) -> bool:
+    """Whether `add_context` had any neighbours for these pixels."""
+    return pixels.shape[2] > 3 and bool(pixels[0, 0, -1] != PAD_VALUE)
+
+
+def _as_pixels(channels: np.ndarray) -> np.ndarray:
+    """Three bytes as one item, which NumPy copies several times as fast."""
+    return channels.view("V3")[..., 0]
+
+
+def _change_maps(frame: Frame, neighbours: Sequence[Frame]) -> np.ndarray:
+    count = len(neighbours)
+    changes = frame.grey - np.stack([neighbour.grey for neighbour in neighbours])
+    sample = changes[:, ::5, ::5].reshape(count, -1)
+    changes -= np.sort(sample, axis=1)[:, sample.shape[1] // 2, None, None]  # the exposure
+    distances = _sorted(_blurred(np.abs(changes)))
+    # High only where the frame differs from nearly all: where the animal is, not where it was.
+    agreed = distances[(count - 1) // 4]
+    changes = _sorted(changes)
+    # Of two middle values the one nearer to zero, so that one neighbour's animal leaves no ghost.
+    median = np.minimum(np.maximum(changes[(count - 1) // 2], 0), changes[count // 2])
+    codes = _codes(noise=np.median(distances[(count - 1) // 2, ::4, ::4]) / LEVELS_PER_LOG)
+    maps = np.empty((*median.shape, CONTEXT_CHANNELS), np.uint8)
+    maps[..., 0] = codes.take(median + _MAX_CHANGE, mode="clip")
+    maps[..., 1] = codes.take(agreed + _MAX_CHANGE, mode="clip")
+    maps[..., 2] = PAD_VALUE + CONTEXT_SCALE
+    return maps
+
+
+def _codes(noise: float) -> np.ndarray:
+    """The byte for each change: fainter in a restless scene, and under a square root.
+
+    A hidden animal changes a pixel by a hundredth of what a lit one does.
+    """
+    relative = np.abs(_CHANGES) / math.sqrt((noise + _LEAST_NOISE) / _USUAL_NOISE)
+    signed = np.sign(_CHANGES) * np.sqrt(relative.clip(max=1))
+    return (PAD_VALUE + CONTEXT_SCALE * signed).round().astype(np.uint8)
+
+
+def _blurred(maps: np.ndarray) -> np.ndarray:
+    """The 3 x 3 mean of (N, H, W) maps."""
+    padded = np.pad(maps, ((0, 0), (1, 1), (1, 1)), mode="edge")
+    rows = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
+    return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) // 9
+
+
+def _sorted(maps: np.ndarray) -> np.ndarray:
+    """Sort along the short first axis, in place. `np.sort` takes twenty times as long on that."""
+    for turn in range(len(maps)):
+        lower, upper = maps[turn % 2 : -1 : 2], maps[turn % 2 + 1 :: 2]
+        least = np.minimum(lower, upper)
+        np.maximum(lower, upper, out=upper)
+        lower[:] = least
+    return maps

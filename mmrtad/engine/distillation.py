@@ -82,6 +82,7 @@ class DistillationHook(TeachingHook):
         self.path, self.features, self.predictions = Path(teacher), features, predictions
 
     def prepare(self, runner: Runner) -> None:
+        """Load the teacher, and watch both necks and the student's head."""
         source = SourceModel(self.path)
         if self.predictions:
             classes = runner.train_dataloader.dataset.metainfo["classes"]
@@ -139,6 +140,7 @@ class DinoPretrainingHook(TeachingHook):
         load_pretrained(self.teacher, weights)
 
     def prepare(self, runner: Runner) -> None:
+        """Put the feature loss in place of the detection losses."""
         self.teacher.eval().to(self.device)
         self._mean, self._std = torch.tensor([_IMAGENET_MEAN, _IMAGENET_STD], device=self.device)
         self.student.replace_loss(self.loss, type(self).__name__)

@@ -27,7 +27,9 @@ class DeferredDataParallel(nn.Module):
         return self._ddp[0].train_step(data, optim_wrapper)
 
     def val_step(self, data: dict) -> list:
+        """Predict a validation batch, on this rank alone."""
         return self.module.val_step(data)
 
     def test_step(self, data: dict) -> list:
+        """Predict a test batch, on this rank alone."""
         return self.module.test_step(data)

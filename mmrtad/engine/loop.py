@@ -56,6 +56,7 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         self._losses: dict[str, float] = {}
 
     def run(self) -> torch.nn.Module:
+        """Put the schedule at the first step to come, and train."""
         self._iter = self._epoch * len(self.dataloader)  # the batch size may be new on resuming
         for scheduler in self.runner.param_schedulers or ():
             if isinstance(scheduler, FlatCosineLR):
@@ -75,7 +76,7 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         model.replace_loss(compiled, "train_cfg.compile")
 
     def run_epoch(self) -> None:
-        # Seeded by epoch, so that a resumed run repeats an unbroken one.
+        """Train for one epoch, seeded by its number: a resumed run repeats an unbroken one."""
         entropy = np.random.SeedSequence([self.runner.seed, self._epoch, self.runner.rank])
         seed = int(entropy.generate_state(1)[0])
         for set_seed in (random.seed, np.random.seed, torch.manual_seed):
@@ -91,6 +92,7 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         self._epoch += 1
 
     def run_iter(self, idx: int, data_batch: Any) -> None:
+        """Take one step, and read the losses if that is due."""
         self.runner.call_hook("before_train_iter", batch_idx=idx, data_batch=data_batch)
         losses = self.runner.model.train_step(data_batch, optim_wrapper=self.runner.optim_wrapper)
         self._unread.append(torch.stack([loss.detach().float() for loss in losses.values()]))

@@ -40,6 +40,7 @@ class AutocastOptimWrapper(OptimWrapper):
 
     @contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:
+        """Enter autocast for the forward pass, if the run is in bf16."""
         with super().optim_context(model):
             if self.uses_bf16:
                 with torch.autocast(self.device.type, torch.bfloat16):

@@ -1,7 +1,6 @@
 """Feeding context to any backbone."""
 
 import torch
-import torch.nn.functional as F
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
@@ -27,15 +26,19 @@ class ContextFusion(nn.Module):
 
     def __init__(self, image_weight: float = 0.7) -> None:
         super().__init__()
+        weight = torch.tensor([*_PAINT, (0.0, 0.0, image_weight - 1)]) / CONTEXT_SCALE
         # In no state dict, so that any model's weights can start a run with or without context.
-        self.register_buffer("weight", torch.tensor(_PAINT), persistent=False)
-        self.dimming = 1 - image_weight
+        self.register_buffer("weight", weight, persistent=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """(N, 6, H, W), a normalised image and then raw context, to (N, 3, H, W)."""
         if not torch.jit.is_tracing() and inputs.shape[1] == 3:  # from mmdet's own pipelines
             return inputs
         image, context = inputs.split([3, CONTEXT_CHANNELS], dim=1)
-        context = (context - PAD_VALUE) / CONTEXT_SCALE
-        paint = F.conv2d(context, self.weight[..., None, None])
-        return image * (1 - self.dimming * context[:, -1:]) + paint
+        # A matrix product: as a conv, so few channels take oneDNN four times as long.
+        with torch.autocast(inputs.device.type, enabled=False):
+            flat = torch.bmm(
+                self.weight.expand(inputs.shape[0], -1, -1), (context - PAD_VALUE).flatten(2)
+            )
+        paint, dimming = flat.reshape(flat.shape[0], 4, *inputs.shape[2:]).split([3, 1], dim=1)
+        return torch.addcmul(paint, image, dimming + 1)

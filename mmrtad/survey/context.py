@@ -112,11 +112,10 @@ def add_context(pixels: np.ndarray, frame: Frame, neighbours: Sequence[Frame]) -
     joined = np.full((height, width, 3 + CONTEXT_CHANNELS), PAD_VALUE, np.uint8)
     _as_pixels(joined[..., :3])[:] = _as_pixels(np.ascontiguousarray(pixels))
     if neighbours:
-        maps = Image.fromarray(_change_maps(frame, neighbours))
-        size = maps.width * frame.reduction, maps.height * frame.reduction
-        full = maps.resize(size, Image.Resampling.NEAREST)
-        shown = _as_pixels(np.asarray(full))[:height, :width]
-        _as_pixels(joined[..., 3:])[: len(shown), : shown.shape[1]] = shown
+        for channel, plane in enumerate(_change_maps(frame, neighbours), 3):
+            if frame.reduction > 1:
+                plane = plane.repeat(frame.reduction, axis=1).repeat(frame.reduction, axis=0)
+            joined[: len(plane), : plane.shape[1], channel] = plane[:height, :width]
     return joined
 
 
@@ -130,23 +129,20 @@ def _as_pixels(channels: np.ndarray) -> np.ndarray:
     return channels.view("V3")[..., 0]
 
 
-def _change_maps(frame: Frame, neighbours: Sequence[Frame]) -> np.ndarray:
+def _change_maps(frame: Frame, neighbours: Sequence[Frame]) -> list[np.ndarray]:
     count = len(neighbours)
     changes = frame.grey - np.stack([neighbour.grey for neighbour in neighbours])
     sample = changes[:, ::5, ::5].reshape(count, -1)
     changes -= np.sort(sample, axis=1)[:, sample.shape[1] // 2, None, None]  # the exposure
-    distances = _sorted(_blurred(np.abs(changes)))
+    distances = _sorted(np.stack([_box_sum(np.abs(change)) for change in changes]))
     # High only where the frame differs from nearly all: where the animal is, not where it was.
-    agreed = distances[(count - 1) // 4]
+    agreed = distances[(count - 1) // 4] // 9
     changes = _sorted(changes)
     # Of two middle values the one nearer to zero, so that one neighbour's animal leaves no ghost.
     median = np.minimum(np.maximum(changes[(count - 1) // 2], 0), changes[count // 2])
-    codes = _codes(noise=np.median(distances[(count - 1) // 2, ::4, ::4]) / LEVELS_PER_LOG)
-    maps = np.empty((*median.shape, CONTEXT_CHANNELS), np.uint8)
-    maps[..., 0] = codes.take(median + _MAX_CHANGE, mode="clip")
-    maps[..., 1] = codes.take(agreed + _MAX_CHANGE, mode="clip")
-    maps[..., 2] = PAD_VALUE + CONTEXT_SCALE
-    return maps
+    codes = _codes(noise=np.median(distances[(count - 1) // 2, ::4, ::4]) / 9 / LEVELS_PER_LOG)
+    coded = [codes.take(change + _MAX_CHANGE, mode="clip") for change in (median, agreed)]
+    return [*coded, np.full(median.shape, PAD_VALUE + CONTEXT_SCALE, np.uint8)]
 
 
 def _codes(noise: float) -> np.ndarray:
@@ -159,11 +155,15 @@ def _codes(noise: float) -> np.ndarray:
     return (PAD_VALUE + CONTEXT_SCALE * signed).round().astype(np.uint8)
 
 
-def _blurred(maps: np.ndarray) -> np.ndarray:
-    """The 3 x 3 mean of (N, H, W) maps."""
-    padded = np.pad(maps, ((0, 0), (1, 1), (1, 1)), mode="edge")
-    rows = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
-    return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) // 9
+def _box_sum(plane: np.ndarray) -> np.ndarray:
+    """The sum over each pixel's 3 x 3, with nothing beyond the edges."""
+    rows = plane.copy()
+    rows[1:] += plane[:-1]
+    rows[:-1] += plane[1:]
+    total = rows.copy()
+    total[:, 1:] += rows[:, :-1]
+    total[:, :-1] += rows[:, 1:]
+    return total
 
 
 def _sorted(maps: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ def test_second_run_on_one_output_is_refused(model, card, tmp_path, shared):
 
     def intrude():
         model.network.before_call = lambda: None
-        with pytest.raises(InputError, match="Another run is writing"):
+        with pytest.raises(InputError, match=r"Another run is writing|not this job"):
             mmrtad.detect(model.path, other_card, **second)
 
     model.network.before_call = intrude

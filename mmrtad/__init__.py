@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from mmrtad.commands.evaluate import evaluate
     from mmrtad.commands.export import export
     from mmrtad.commands.fit import fit
+    from mmrtad.commands.records import records
     from mmrtad.inference.detector import Detector
 
-__all__ = ["Detector", "check", "detect", "errors", "evaluate", "export", "fit"]
+__all__ = ["Detector", "check", "detect", "errors", "evaluate", "export", "fit", "records"]
 __version__ = "0.3.0"
 
 

@@ -25,6 +25,7 @@ _MODULES = {
     "eval": "evaluate",
     "export": "export",
     "detect": "detect",
+    "records": "records",
     "compare": "compare",
     "levels": "levels",
     "train": "train",

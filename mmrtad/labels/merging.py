@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mmrtad.errors import InputError, list_first
+from mmrtad.errors import InputError
 from mmrtad.labels.raw import BOX_ROW, NO_CLASS, SET_ASIDE, UNLISTED, RawImage, RawLabels, class_key
 from mmrtad.labels.record import Problem
 from mmrtad.structures.categories import CATEGORIES, category
@@ -61,20 +61,8 @@ def settle_classes(raw: RawLabels, drop: Sequence[str]) -> None:
 
     Refuses a name to rename or drop that the data lacks.
     """
-    seen, new_names = raw.renaming.seen, raw.renaming.new_names
-    known = {*seen, *map(class_key, new_names.values())}
-    for flag, absent in (
-        ("--rename", [key for key in new_names if key not in seen]),
-        ("--drop", [name for name in drop if class_key(name) not in known]),
-    ):
-        if absent:
-            raise InputError(
-                f"{flag} names {absent[0]!r}, but the classes of {raw.source} are"
-                f" {list_first(seen.values(), 30)}."
-            )
-    for name in drop:
-        if class_key(name) in new_names:
-            raise InputError(f"{name!r} is given to both --rename and --drop.")
+    raw.renaming.check(drop, raw.source)
+    new_names = raw.renaming.new_names
     dropped = set(map(class_key, drop))
     rows = np.array(raw.rows).view(BOX_ROW)
     labels, images = rows["label"].astype(int), rows["image"].astype(int)

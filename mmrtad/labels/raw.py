@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mmrtad.errors import InputError
+from mmrtad.errors import InputError, list_first
 from mmrtad.labels.record import Problems
 
 EMPTY_NAMES = frozenset(
@@ -77,6 +77,23 @@ class Renaming:
         """The name that a class of the data goes by."""
         self.seen.setdefault(key := class_key(name), _tidy(name))
         return self.new_names.get(key, name)
+
+    def check(self, drop: Sequence[str], source: Path) -> None:
+        """Once all is read, refuse a name to rename or drop that the data lacks."""
+        seen, new_names = self.seen, self.new_names
+        known = {*seen, *map(class_key, new_names.values())}
+        for flag, absent in (
+            ("--rename", [key for key in new_names if key not in seen]),
+            ("--drop", [name for name in drop if class_key(name) not in known]),
+        ):
+            if absent:
+                raise InputError(
+                    f"{flag} names {absent[0]!r}, but the classes of {source} are"
+                    f" {list_first(seen.values(), 30)}."
+                )
+        for name in drop:
+            if class_key(name) in new_names:
+                raise InputError(f"{name!r} is given to both --rename and --drop.")
 
 
 @dataclass(slots=True)

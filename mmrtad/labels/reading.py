@@ -6,7 +6,7 @@ from typing import Any
 
 from mmrtad.errors import InputError
 from mmrtad.labels.checks import check_labels
-from mmrtad.labels.formats import coco, megadetector, voc, yolo
+from mmrtad.labels.formats import camtrap_dp, coco, megadetector, voc, yolo
 from mmrtad.labels.loading import load_if_labels, load_json
 from mmrtad.labels.locate import split_named
 from mmrtad.labels.merging import merge_sources, settle_classes
@@ -14,6 +14,7 @@ from mmrtad.labels.options import LabelOptions
 from mmrtad.labels.raw import RawLabels, Renaming
 from mmrtad.labels.record import LabelSet
 from mmrtad.labels.unread_formats import unread_file, unread_folder
+from mmrtad.survey.camtrap_dp import DESCRIPTOR, is_package
 from mmrtad.utils.files import walk_files
 from mmrtad.utils.memory import gc_paused
 from mmrtad.utils.options import AnyPaths
@@ -66,6 +67,8 @@ def _read_source(path: Path, options: LabelOptions, renaming: Renaming) -> RawLa
     if path.suffix.lower() == ".json":
         if megadetector.is_megadetector(content := load_json(path)):
             return megadetector.read_megadetector(path, content, options, renaming)
+        if is_package(content):
+            return camtrap_dp.read_camtrap_dp(path, content, renaming)
         if coco.is_coco(content):
             return coco.read_coco_file(path, content, renaming)
     raise unread_file(path)
@@ -77,6 +80,10 @@ def _read_folder(root: Path, options: LabelOptions, renaming: Renaming) -> RawLa
     content: Any = yolo.load_yaml(usual) if usual.is_file() and not wants_results else None
     if yolo.is_data_yaml(content):  # spares a search of the whole folder
         return yolo.read_data_yaml(usual, content, renaming)
+    if (package := root / DESCRIPTOR).is_file() and not wants_results:
+        content = load_if_labels(package, load_json, ("camtrap",))
+        if is_package(content):
+            return camtrap_dp.read_camtrap_dp(package, content, renaming)
     files = list(walk_files(root))
     if wants_results:
         raw = _read_results(root, files, options, renaming) or _read_boxes(root, files, renaming)

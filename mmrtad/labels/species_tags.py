@@ -38,6 +38,7 @@ class Tags:
     location: str | None = None
     sequence: str | None = None
     time: str | None = None
+    counts: dict[str, int] | None = None  # of individuals, for the species that have one
 
 
 def species_in(tag: str, renaming: Renaming) -> list[str]:

@@ -47,10 +47,13 @@ _LOCATION = (
     "deployment(id)?",
 )
 _SEQUENCE = ("seq(uence)?(id)?", "eventid")
+_COUNT = "(species|animal|individual)?count|(n|number(of)?)?(individuals|animals)|groupsize"
 _CONFIDENCE = "(max|det|detection|detector|class|classification|prediction)*(conf(idence)?|score)"
+_FROM_RECORDS = "identifiedby|reviewreason"  # columns of the tables that `records` writes
 _BOX = "bbox.*|[xy](min|1)?"
 _NAMED_AS_TAGS = re.compile(r"(?<![a-z])(tag|species|label|annot)", re.IGNORECASE)
 _FRACTION = re.compile(r"0?[.,]\d+")
+_WHOLE_NUMBER = re.compile(r"(\d{1,6})(?:[.,]0{1,2})?")
 _NOT_A_NAME = re.compile(r"[\W\d_tTzZ]*(am|pm)?|true|false|yes|no", re.IGNORECASE)
 
 
@@ -111,6 +114,8 @@ def tags_from_table(
             raise InputError(f"{table.path} has several paths that could be {names[matches[0]]}.")
         else:
             tags[matches[0]] = row
+    if not any(tags):
+        raise InputError(f"No file that {table.path} tags is listed in {raw.source}.")
     return tags
 
 
@@ -140,6 +145,8 @@ def _read_if_tags(path: Path, options: LabelOptions, raw: RawLabels) -> Table | 
     is_numbered = (
         columns == table.find("category") and "".join(table.column("category")).isdecimal()
     )
+    if table.find(_FROM_RECORDS) and table.find("datetimeoriginal"):
+        return None
     if is_model_made(table) or is_numbered:
         raw.notes.append(f"{path.name} holds a model's output, so it is not taken for tags.")
         return None
@@ -179,7 +186,7 @@ def _tags_by_path(table: Table, options: LabelOptions, raw: RawLabels) -> dict[s
     spellings: dict[str, str] = {}
     location_of = cache(lambda cell: spellings.setdefault(class_key(cell).rstrip("."), cell))
     tags: dict[str, Tags] = {}
-    for row, file, folder, is_empty, location, sequence, time in zip(
+    for row, file, folder, is_empty, location, sequence, time, count in zip(
         table.rows,
         files,
         folders,
@@ -187,6 +194,7 @@ def _tags_by_path(table: Table, options: LabelOptions, raw: RawLabels) -> dict[s
         table.column(*_LOCATION),
         table.column(*_SEQUENCE),
         table.times(),
+        table.column(_COUNT),
         strict=True,
     ):
         species = [name for i in columns for name in meaning(row[i])]
@@ -200,4 +208,8 @@ def _tags_by_path(table: Table, options: LabelOptions, raw: RawLabels) -> dict[s
             if key not in tags:
                 tags[key] = Tags([], location_of(location) or None, sequence or None, time)
             tags[key].species += species
+            if len(species) == 1 and (number := _WHOLE_NUMBER.fullmatch(count)):
+                # A file may have a row for the females and one for the young.
+                counts = tags[key].counts = tags[key].counts or {}
+                counts[species[0]] = counts.get(species[0], 0) + int(number[1])
     return tags

@@ -9,7 +9,7 @@ from mmrtad.labels.loading import first_characters
 from mmrtad.utils.images import is_image
 from mmrtad.utils.tables import TABLE_SUFFIXES
 
-_FORMATS = "COCO, YOLO, Pascal VOC or MegaDetector"
+_FORMATS = "COCO, YOLO, Pascal VOC, Camtrap DP or MegaDetector"
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 _GET_BOXES = "run MegaDetector or `mmrtad detect` on the pictures, and give its results"
 _LABEL_STUDIO = "is Label Studio's own JSON; export the project as COCO or YOLO instead"
@@ -19,7 +19,6 @@ _KINDS = (
     (".json", ('"rectanglelabels"',), _LABEL_STUDIO),
     (".json", ('"data"', '"annotations"', '"result"'), _LABEL_STUDIO),
     (".json", ('"image_id"', '"score"'), "holds detections in COCO's results format, not labels"),
-    (".json", ("camtrap-dp",), f"is a Camtrap DP package; {_GET_BOXES} with --species"),
     (".xml", ("<annotations",), "is CVAT's own XML; export the task as COCO or YOLO instead"),
 )
 _FILES_TO_LOOK_AT = 20

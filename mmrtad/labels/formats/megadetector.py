@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmrtad.errors import InputError, list_first
+from mmrtad.labels.formats.sorted_folder import SortedFolder, is_sorted
 from mmrtad.labels.loading import fields_of
 from mmrtad.labels.locate import ImageIndex
 from mmrtad.labels.options import LabelOptions
@@ -39,6 +40,34 @@ class _Detection(NamedTuple):
     species: str | None  # the model's, where it is sure of one
 
 
+class Thresholds(NamedTuple):
+    """The scores from which a box is an object, may be one, and is of its best species."""
+
+    confident: float
+    doubtful: float
+    classified: float
+
+
+def thresholds_of(results: dict) -> Thresholds:
+    """The thresholds that a results file states, or else the usual ones."""
+    stated = _stated(results)
+    confident = float(stated.get("typical_detection_threshold", _CONFIDENT))
+    doubtful = float(stated.get("conservative_detection_threshold", confident * _DOUBTFUL))
+    classified = float(stated.get("typical_classification_threshold", _CONFIDENT))
+    return Thresholds(confident, min(doubtful, confident), classified)
+
+
+def _stated(results: dict) -> dict:
+    info = results.get("info") or {}
+    stated = (info.get("detector_metadata") or {}) | (info.get("classifier_metadata") or {})
+    return {key: value for key, value in stated.items() if value is not None}
+
+
+def common_name(name: str) -> str:
+    """A model's name for a species. SpeciesNet's has an id and five ranks before it."""
+    return name.rpartition(";")[2] if name.count(";") == 6 else name
+
+
 def is_megadetector(content: Any) -> bool:
     """Whether parsed JSON holds results in MegaDetector's format or SpeciesNet's."""
     return isinstance(content, dict) and (
@@ -63,13 +92,11 @@ class _Reader:
         self.images = results["images"]
         self.categories = results["detection_categories"]
         self.classifications = results.get("classification_categories") or {}
-        info = results.get("info") or {}
-        stated = (info.get("detector_metadata") or {}) | (info.get("classifier_metadata") or {})
-        stated = {key: value for key, value in stated.items() if value is not None}
-        self.confident = float(stated.get("typical_detection_threshold", _CONFIDENT))
-        doubtful = stated.get("conservative_detection_threshold", self.confident * _DOUBTFUL)
-        self.doubtful = min(float(doubtful), self.confident)
-        self.classified = float(stated.get("typical_classification_threshold", _CONFIDENT))
+        self.confident, self.doubtful, self.classified = thresholds_of(results)
+        self.sorted = SortedFolder(raw.source.parent, results) if is_sorted(results) else None
+        # `detect` stores each file's best box, however faint, for a person's tag to confirm.
+        version = _stated(results).get("mmrtad_version", "0.2.0")
+        self.keeps_best_boxes = self.sorted is not None or version != "0.2.0"
         self.by_person = True  # whether a person gave the species
         self.kinds = {"animal", None}  # of the boxes that are never background
         self.kind_of = cache(lambda name: CATEGORIES[category(name)])
@@ -85,6 +112,10 @@ class _Reader:
             else:
                 raw.problems.add("video or other file that is no picture, left out", image["file"])
         names = [image["file"] for image in images]
+        if self.sorted:
+            files, names = self.sorted.locate(names, raw)
+        else:
+            files = ImageIndex(raw.source.parent).resolve(names, raw.source, None)
         tagged, source = self._tags(names, options)
         raw.notes.insert(
             0,
@@ -92,7 +123,6 @@ class _Reader:
             f" {'' if self.by_person else 'model-labelled '}species from {source}. AP measures"
             " agreement with that model.",
         )
-        files = ImageIndex(raw.source.parent).resolve(names, raw.source, None)
         names_tagged = {name for tags in tagged or () if tags for name in tags.species}
         self.kinds.update(map(self.kind_of, names_tagged))
         labelled = []
@@ -102,8 +132,9 @@ class _Reader:
             elif image.get("failure") or image.get("detections") is None:
                 raw.problems.add("the detector failed on the picture, left out", file)
             else:
-                detections = self._detections(image, with_species=tagged is None)
                 tags = Tags() if tagged is None else tagged[i]
+                confirmed = self._confirmed_box(image, tags)
+                detections = self._detections(image, tagged is None, confirmed)
                 if tagged is None:
                     boxes = self._own(detections, image, file)
                 else:
@@ -143,11 +174,13 @@ class _Reader:
         if table:
             self.by_person = not is_model_made(table)
             tags = tags_from_table(names, table, options, raw)
-            if not any(tags):
-                raise InputError(f"No file that {table.path} tags is listed in {raw.source}.")
+            if self.sorted:
+                tags = self.sorted.tags(names, tags, raw.renaming)
             return tags, str(table.path)
         if options.file_column or options.species_column:
             raise InputError(f"No table beside {raw.source} has the columns that were named.")
+        if self.sorted and not options.species_level:
+            return self.sorted.tags(names, [None] * len(names), raw.renaming), "folder names"
         if not options.species_level and self._names_species():
             self.by_person = False
             return None, "the same file"
@@ -167,11 +200,32 @@ class _Reader:
             for found in image.get("detections") or ()
         )
 
-    def _detections(self, image: dict, with_species: bool) -> list[_Detection]:
-        """An image's boxes from the doubtful ones up."""
+    def _confirmed_box(self, image: dict, tags: Tags | None) -> dict | None:
+        """The best box of the kind that a person saw in the image, whatever its score."""
+        if not (self.keeps_best_boxes and self.by_person and tags and tags.species):
+            return None
+        if tags.species[0] in (EMPTY, UNKNOWN):
+            return None
+        kind = self.kind_of(tags.species[0])
+        boxes = [
+            found
+            for found in image["detections"]
+            if self.kind_of(self.categories.get(str(found["category"]), "")) == kind
+        ]
+        return max(boxes, key=self._merit, default=None)
+
+    def _merit(self, found: dict) -> tuple[bool, float]:
+        """A box that `records` marked as repeated yields to any other that may be an animal."""
+        score = float(found["conf"])
+        return score >= self.doubtful and not found.get("repeated"), score
+
+    def _detections(
+        self, image: dict, with_species: bool, confirmed: dict | None
+    ) -> list[_Detection]:
+        """An image's boxes from the doubtful ones up, and the one that its tag confirms."""
         detections = []
         for found in image["detections"]:
-            if (score := float(found["conf"])) < self.doubtful:
+            if (score := float(found["conf"])) < self.doubtful and found is not confirmed:
                 continue
             x, y, width, height = map(float, found["bbox"])
             if max(x, y, width, height) > 2:
@@ -186,13 +240,15 @@ class _Reader:
                 name = self.classifications.get(str(best)) if is_sure else None
             species = self.species_of(name) if with_species and name else None
             corners = x, y, x + width, y + height
-            detections.append(_Detection(corners, kind, score >= self.confident, species))
+            is_confident = score >= self.confident and not found.get("repeated")
+            detections.append(
+                _Detection(corners, kind, is_confident or found is confirmed, species)
+            )
         return detections
 
     def _species_of(self, name: str) -> str | None:
         """The class for a model's name, unless that is no single species."""
-        if name.count(";") == 6:  # SpeciesNet's: an id, five ranks, and the common name
-            name = name.rpartition(";")[2]
+        name = common_name(name)
         species = species_in(name, self.raw.renaming)
         if len(species) != 1 or species[0] in (EMPTY, UNKNOWN):
             return None

@@ -1,0 +1,1 @@
+"""What `records` does: from a detector's results to events, and the files that report them."""

@@ -1,16 +1,16 @@
 """Which files lie near each other: those of one folder, in the order that a camera names them."""
 
 import os
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Protocol, TypeVar
 
+from mmrtad.survey.captures import natural_key
+
 WINDOW = 12
 """How many files before a frame, and how many after it, may be its neighbours."""
 
-_DIGITS = re.compile(r"\d+")
 
 Item = TypeVar("Item")
 
@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 def camera_order(path: str) -> tuple[str, str, str]:
     """A sort key that keeps a folder together, and puts `IMG_9` before `IMG_10`."""
     folder, name = os.path.split(path)
-    return folder, _DIGITS.sub(lambda digits: digits[0].zfill(20), name.casefold()), name
+    return folder, natural_key(name.casefold()), name
 
 
 def series_of(paths: Iterable[str]) -> Iterator[list[str]]:

@@ -18,15 +18,21 @@ class NeighbourSampler:
         lone_prob: The chance of none, so that looks alone still find an animal.
         burst_prob: The chance of only one or two near ones.
         disturb_prob: The chance of simulated wind, shadows, rain, an exposure ramp or a date stamp.
+        clutter_prob: The chance of striking things that lie still, as rocks and drops on a lens do.
 
     Attributes:
         seed: With an image's index it decides the draw, whichever thread makes it.
     """
 
     def __init__(
-        self, lone_prob: float = 0.2, burst_prob: float = 0.3, disturb_prob: float = 0.15
+        self,
+        lone_prob: float = 0.2,
+        burst_prob: float = 0.3,
+        disturb_prob: float = 0.15,
+        clutter_prob: float = 0.5,
     ) -> None:
         self.lone_prob, self.burst_prob, self.disturb_prob = lone_prob, burst_prob, disturb_prob
+        self.clutter_prob = clutter_prob
         self.seed: Sequence[int] = ()
 
     def __call__(
@@ -43,6 +49,8 @@ class NeighbourSampler:
             else:
                 greys = _DISTURBANCES[kind](frame.grey, [n.grey for n in neighbours], random)
                 neighbours = [replace(frame, grey=grey.astype(np.int16)) for grey in greys]
+        if neighbours and random.random() < self.clutter_prob:
+            pixels = _cluttered(pixels, random)
         return add_context(pixels, frame, neighbours)
 
     def _draw(self, paths: list[str], random: Generator) -> list[str]:
@@ -96,6 +104,25 @@ def _exposure(own: np.ndarray, greys: list[np.ndarray], random: Generator) -> li
 
 
 _DISTURBANCES = (_wind, _shadows, _rain, _exposure)
+
+
+def _cluttered(pixels: np.ndarray, random: Generator) -> np.ndarray:
+    """Add a few blobs. They are in no context channel, as if every neighbour had them too."""
+    image = Image.fromarray(pixels)
+    for _ in range(random.integers(1, 5)):
+        side = image.width * np.exp(random.uniform(np.log(0.04), np.log(0.25)))
+        width, height = (int(side * random.uniform(0.6, 1.4)) + 2 for _ in range(2))
+        ys, xs = (np.linspace(-1.2, 1.2, count) for count in (height, width))
+        radius = np.hypot(ys[:, None], xs) + random.uniform(0, 0.3) * _field(
+            (height, width), 6, random
+        )
+        cover = ((1 - radius) * random.uniform(3, 10)).clip(0, 1) * random.uniform(150, 255)
+        shade = random.uniform(0, 255) + random.uniform(0, 120) * _field((height, width), 8, random)
+        shade = shade + random.normal(0, 150) * (radius - 0.6)
+        corner = [int(random.integers(-width // 2, limit)) for limit in image.size]
+        blob, mask = (Image.fromarray(x.clip(0, 255).astype(np.uint8)) for x in (shade, cover))
+        image.paste(blob, (corner[0], corner[1]), mask)
+    return np.asarray(image)
 
 
 def _stamped(pixels: np.ndarray, random: Generator) -> np.ndarray:

@@ -133,7 +133,9 @@ def _change_maps(frame: Frame, neighbours: Sequence[Frame]) -> list[np.ndarray]:
     count = len(neighbours)
     changes = frame.grey - np.stack([neighbour.grey for neighbour in neighbours])
     sample = changes[:, ::5, ::5].reshape(count, -1)
-    changes -= np.sort(sample, axis=1)[:, sample.shape[1] // 2, None, None]  # the exposure
+    exposures = np.sort(sample, axis=1)[:, sample.shape[1] // 2, None, None]
+    # Burnt-out and unlit parts follow the exposure less, so any change up to it is explained.
+    changes -= np.minimum(np.maximum(changes, exposures.clip(max=0)), exposures.clip(min=0))
     distances = _sorted(np.stack([_box_sum(np.abs(change)) for change in changes]))
     # High only where the frame differs from nearly all: where the animal is, not where it was.
     agreed = distances[(count - 1) // 4] // 9

@@ -1,6 +1,6 @@
 """Drawing a training image's neighbours, and simulating what else moves before a camera."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -43,11 +43,11 @@ class NeighbourSampler:
         frame = source.frame(path) or Frame.of(pixels)
         neighbours = source.frames(self._draw(source.neighbours(path, frame), random))
         if neighbours and random.random() < self.disturb_prob:
-            kind = random.integers(len(_DISTURBANCES) + 1)
-            if kind == len(_DISTURBANCES):
-                frame = Frame.of(pixels := _stamped(pixels, random))
+            disturb = _DISTURBANCES[random.integers(len(_DISTURBANCES))]
+            if disturb in (_stamped, _exposed):
+                frame = Frame.of(pixels := disturb(pixels, random))
             else:
-                greys = _DISTURBANCES[kind](frame.grey, [n.grey for n in neighbours], random)
+                greys = disturb(frame.grey, [other.grey for other in neighbours], random)
                 neighbours = [replace(frame, grey=grey.astype(np.int16)) for grey in greys]
         if neighbours and random.random() < self.clutter_prob:
             pixels = _cluttered(pixels, random)
@@ -97,13 +97,12 @@ def _rain(own: np.ndarray, greys: list[np.ndarray], random: Generator) -> list[n
     return [grey - np.asarray(streaks) for grey in greys]
 
 
-def _exposure(own: np.ndarray, greys: list[np.ndarray], random: Generator) -> list[np.ndarray]:
-    """The others have another contrast, and their highlights burn out."""
-    slope, ceiling = random.normal(0, 0.25), np.quantile(own[::4, ::4], random.uniform(0.7, 1))
-    return [np.minimum(grey, ceiling) * (1 + slope * random.uniform(0.5, 1)) for grey in greys]
-
-
-_DISTURBANCES = (_wind, _shadows, _rain, _exposure)
+def _exposed(pixels: np.ndarray, random: Generator) -> np.ndarray:
+    """Too bright or too dark, and off-colour, as a video is until its camera has settled."""
+    gains = np.exp(random.uniform(-1.2, 1.0) + random.normal(0, 0.15, (3, 1)))
+    curves = np.linspace(0, 1, 256) ** np.exp(random.normal(0, 0.25)) * gains
+    curves = 255 * (curves + random.uniform(-0.08, 0.08)).clip(0, 1)
+    return np.asarray(Image.fromarray(pixels).point(curves.round().astype(int).ravel().tolist()))
 
 
 def _cluttered(pixels: np.ndarray, random: Generator) -> np.ndarray:
@@ -136,5 +135,8 @@ def _stamped(pixels: np.ndarray, random: Generator) -> np.ndarray:
     x, y = (random.random(2) * np.subtract(image.size, print_.size)).astype(int).tolist()
     if random.random() < 0.4:
         image.paste("black", (x, y, x + print_.width, y + print_.height))
-    image.paste("white", (x, y), print_)
+    image.paste(str(random.choice(["white", "white", "red", "yellow"])), (x, y), print_)
     return np.asarray(image)
+
+
+_DISTURBANCES: tuple[Callable, ...] = (_wind, _shadows, _rain, _stamped, _exposed, _exposed)

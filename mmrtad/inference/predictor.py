@@ -56,10 +56,10 @@ class Predictor:
         with refusing_unreadable(path):
             return self.read(path)[:2]
 
-    def view(self, pixels: np.ndarray, letterbox: Letterbox) -> View:
+    def view(self, pixels: np.ndarray, letterbox: Letterbox, is_filmed: bool = False) -> View:
         """Prepare letterboxed pixels to be looked at, and to serve as another image's neighbour."""
         width, height = letterbox.scaled
-        frame = Frame.of(pixels[:height, :width]) if self.metadata.context else None
+        frame = Frame.of(pixels[:height, :width], is_filmed) if self.metadata.context else None
         return View(pixels, letterbox, frame)
 
     def network_input(self, view: View, nearby: Sequence[View] = ()) -> np.ndarray:

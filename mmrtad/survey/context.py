@@ -23,6 +23,9 @@ _MAX_CHANGE = 3 * LEVELS_PER_LOG
 _CHANGES = np.arange(-_MAX_CHANGE, _MAX_CHANGE + 1) / LEVELS_PER_LOG
 _LEAST_NOISE, _USUAL_NOISE = 0.01, 0.03  # in log brightness
 
+# Two exposures differ by more than this, if only in their noise and their printed time.
+_COPY_NOISE, _COPY_CHANGE = 0.006, 0.125
+
 _PATTERN_GRID, _PATTERN_BLOCK = (3, 4), 16  # blocks down and across; pixels on a block's side
 _MATCHING_BLOCKS = 4  # of the twelve, so that an animal may hide two thirds of the scene
 _MIN_LIKENESS = 0.3  # other cameras' frames reach 0.18, and 99% of a burst's are above 0.4
@@ -41,22 +44,26 @@ class Frame:
         grey: (H, W) log brightness, in which a change of exposure is a constant.
         pattern: (blocks, pixels) the fine texture of each block of the scene, at unit length.
         reduction: How many of the input's pixels lie along one of `grey`'s.
+        is_filmed: It is a video's, in which a frame that equals the others is no mere copy.
     """
 
     grey: np.ndarray
     pattern: np.ndarray
     is_colour: bool
     reduction: int
+    is_filmed: bool = False
 
     @classmethod
-    def of(cls, pixels: np.ndarray) -> "Frame":
+    def of(cls, pixels: np.ndarray, is_filmed: bool = False) -> "Frame":
         """From an (H, W, 3) uint8 RGB image at the input's scale, without padding."""
         reduction = math.ceil(max(pixels.shape) / _MAX_SIDE)
         grey = Image.fromarray(pixels).convert("L").reduce(reduction)
         margin = len(pixels) // 10  # cameras print their strips and logos there
         sample = pixels[margin : len(pixels) - margin : 8, ::8].astype(np.int16)
         is_colour = np.abs(np.diff(sample, axis=2)).mean() > _MIN_CHROMA
-        return cls(_LOG_GREY.take(np.asarray(grey)), _pattern(grey), bool(is_colour), reduction)
+        return cls(
+            _LOG_GREY.take(np.asarray(grey)), _pattern(grey), bool(is_colour), reduction, is_filmed
+        )
 
 
 def _pattern(grey: Image.Image) -> np.ndarray:
@@ -130,6 +137,7 @@ def _as_pixels(channels: np.ndarray) -> np.ndarray:
 
 
 def _change_maps(frame: Frame, neighbours: Sequence[Frame]) -> list[np.ndarray]:
+    """The three channels; none if the neighbours are copies, which say nothing of what moved."""
     count = len(neighbours)
     changes = frame.grey - np.stack([neighbour.grey for neighbour in neighbours])
     sample = changes[:, ::5, ::5].reshape(count, -1)
@@ -137,12 +145,16 @@ def _change_maps(frame: Frame, neighbours: Sequence[Frame]) -> list[np.ndarray]:
     # Burnt-out and unlit parts follow the exposure less, so any change up to it is explained.
     changes -= np.minimum(np.maximum(changes, exposures.clip(max=0)), exposures.clip(min=0))
     distances = _sorted(np.stack([_box_sum(np.abs(change)) for change in changes]))
+    unit = 9 * LEVELS_PER_LOG
+    noise = float(np.median(distances[(count - 1) // 2, ::4, ::4])) / unit
+    if not frame.is_filmed and noise < _COPY_NOISE and distances[-1].max() < _COPY_CHANGE * unit:
+        return []
     # High only where the frame differs from nearly all: where the animal is, not where it was.
     agreed = distances[(count - 1) // 4] // 9
     changes = _sorted(changes)
     # Of two middle values the one nearer to zero, so that one neighbour's animal leaves no ghost.
     median = np.minimum(np.maximum(changes[(count - 1) // 2], 0), changes[count // 2])
-    codes = _codes(noise=np.median(distances[(count - 1) // 2, ::4, ::4]) / 9 / LEVELS_PER_LOG)
+    codes = _codes(noise)
     coded = [codes.take(change + _MAX_CHANGE, mode="clip") for change in (median, agreed)]
     return [*coded, np.full(median.shape, PAD_VALUE + CONTEXT_SCALE, np.uint8)]
 

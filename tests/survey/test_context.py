@@ -49,12 +49,18 @@ def test_other_scenes_other_shapes_and_infrared_are_no_neighbours():
     assert not context(scene(0), *others[:3]).any()
 
 
+def test_copies_of_a_picture_are_no_context_but_a_still_video_is():
+    pixels, brighter = scene(0), Frame.of(scene(0) + 1)
+    assert not has_context(add_context(pixels, Frame.of(pixels), [Frame.of(pixels), brighter]))
+    assert has_context(add_context(pixels, Frame.of(pixels, is_filmed=True), [brighter]))
+
+
 @pytest.mark.parametrize("shape", [(1, 64), (64, 1), (33, 47)])
 def test_any_shape_and_padding(shape):
     pixels = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype="u1")
     frame, padded = Frame.of(pixels), np.pad(pixels, ((0, 5), (0, 9), (0, 0)))
     assert not has_context(add_context(padded, frame, []))
-    joined = add_context(padded, frame, [frame])
+    joined = add_context(padded, frame, [Frame.of(255 - pixels)])
     assert has_context(joined) and (joined[-1, -1, 3:] == PAD_VALUE).all()
 
 

@@ -153,7 +153,7 @@ def examine_video(
     """Run the model on a video's sampled frames. One that cannot be read gets a failure."""
 
     def read(frame: Frame) -> tuple[Frame, View]:
-        return frame, predictor.view(frame.pixels, frame.letterbox)
+        return frame, predictor.view(frame.pixels, frame.letterbox, is_filmed=True)
 
     def look(own: tuple[Frame, View], nearby: list[tuple[Frame, View]]) -> Record:
         frame, view = own

@@ -38,13 +38,14 @@ SET_ASIDE = 2  # `ignored`, for a region that is already counted by its own reas
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
 
 
-def _tidy(name: str) -> str:
+def tidy_name(name: str) -> str:
+    """A name in one Unicode form, without control characters or stray spaces."""
     return " ".join(_INVISIBLE.sub(" ", unicodedata.normalize("NFC", name)).split())
 
 
 def class_key(name: str) -> str:
     """A key that is equal for names that differ only in case, spacing or Unicode form."""
-    return _tidy(unicodedata.normalize("NFKC", name)).casefold()
+    return tidy_name(unicodedata.normalize("NFKC", name)).casefold()
 
 
 def means_empty(name: str) -> bool:
@@ -70,12 +71,14 @@ class Renaming:
         self.new_names: dict[str, str] = {}  # by the old name's key
         self.seen: dict[str, str] = {}  # each name as the data spells it, by its key
         for old, _, new in (pair.rpartition("=") for pair in pairs):
-            if class_key(self.new_names.setdefault(class_key(old), _tidy(new))) != class_key(new):
+            if class_key(self.new_names.setdefault(class_key(old), tidy_name(new))) != class_key(
+                new
+            ):
                 raise InputError(f"--rename gives {old!r} two new names.")
 
     def apply(self, name: str) -> str:
         """The name that a class of the data goes by."""
-        self.seen.setdefault(key := class_key(name), _tidy(name))
+        self.seen.setdefault(key := class_key(name), tidy_name(name))
         return self.new_names.get(key, name)
 
     def check(self, drop: Sequence[str], source: Path) -> None:
@@ -109,6 +112,7 @@ class RawImage:
     frame: int | None = None  # its number in the sequence
     time: str | None = None  # by the camera's clock, as "YYYY-MM-DD HH:MM:SS"
     has_person: bool = False  # by a box or tag, even one that is not kept
+    original: str | None = None  # where it lay among its camera's frames, if it is a sorted copy
     root: str | None = None  # the folder of its own source, where several are merged
 
 
@@ -130,11 +134,11 @@ class RawLabels:
     def class_index(self, name: str) -> int:
         """The class's index, which is the same for all spellings of its name."""
         if name not in self._by_spelling:
-            if not _tidy(name):
+            if not tidy_name(name):
                 raise InputError(f"{self.source} has a class without a name.")
             index = self._by_key.setdefault(class_key(name), len(self.classes))
             if index == len(self.classes):
-                self.classes.append(_tidy(name))
+                self.classes.append(tidy_name(name))
             elif name != self.classes[index]:
                 example = f"{name!r} as {self.classes[index]!r}"
                 self.problems.add("class spelt in several ways, merged", example)

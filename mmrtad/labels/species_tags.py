@@ -38,6 +38,8 @@ class Tags:
     location: str | None = None
     sequence: str | None = None
     time: str | None = None
+    frame: int | None = None  # its place among the camera's files
+    original: str | None = None  # of a sorted copy
     counts: dict[str, int] | None = None  # of individuals, for the species that have one
 
 

@@ -14,7 +14,14 @@ from mmrtad.labels.species_tags import EMPTY, Tags, species_in
 from mmrtad.utils.files import walk_files
 from mmrtad.utils.images import is_image
 from mmrtad.utils.paths import PathMatcher, path_key, stem_key
-from mmrtad.utils.tables import TABLE_SUFFIXES, NoHeaderError, Table, header_key, read_table
+from mmrtad.utils.tables import (
+    TABLE_SUFFIXES,
+    NoHeaderError,
+    Table,
+    header_key,
+    parse_count,
+    read_table,
+)
 
 # Each column's names, the most specific first.
 _IMAGE = "(image|img|picture|photo|media)"
@@ -53,7 +60,6 @@ _FROM_RECORDS = "identifiedby|reviewreason"  # columns of the tables that `recor
 _BOX = "bbox.*|[xy](min|1)?"
 _NAMED_AS_TAGS = re.compile(r"(?<![a-z])(tag|species|label|annot)", re.IGNORECASE)
 _FRACTION = re.compile(r"0?[.,]\d+")
-_WHOLE_NUMBER = re.compile(r"(\d{1,6})(?:[.,]0{1,2})?")
 _NOT_A_NAME = re.compile(r"[\W\d_tTzZ]*(am|pm)?|true|false|yes|no", re.IGNORECASE)
 
 
@@ -94,10 +100,18 @@ def is_model_made(table: Table) -> bool:
 
 
 def tags_from_table(
-    names: Sequence[str], table: Table, options: LabelOptions, raw: RawLabels
+    names: Sequence[str],
+    table: Table,
+    options: LabelOptions,
+    raw: RawLabels,
+    every_row: bool = False,
 ) -> list[Tags | None]:
-    """Take each image's tags from a table, whose paths may be longer or shorter than `names`."""
-    rows = _tags_by_path(table, options, raw)
+    """Take each image's tags from a table, whose paths may be longer or shorter than `names`.
+
+    Args:
+        every_row: Also take the station or the time from a row that has no species.
+    """
+    rows = _tags_by_path(table, options, raw, every_row)
     has_suffixes = any(map(is_image, rows))
     matcher = PathMatcher(names if has_suffixes else [stem_key(name) for name in names])
     tags: list[Tags | None] = [None] * len(names)
@@ -173,7 +187,9 @@ def _unknown_columns(path: Path, role: str, rows: Sequence[list[str]]) -> InputE
     )
 
 
-def _tags_by_path(table: Table, options: LabelOptions, raw: RawLabels) -> dict[str, Tags]:
+def _tags_by_path(
+    table: Table, options: LabelOptions, raw: RawLabels, every_row: bool
+) -> dict[str, Tags]:
     file_names, species_names = _column_names(options)
     files, folders = table.column(*file_names), table.column(*_FOLDER)
     if not any(map(is_image, files)) and not options.file_column:  # a `path` may be the folder
@@ -202,14 +218,14 @@ def _tags_by_path(table: Table, options: LabelOptions, raw: RawLabels) -> dict[s
             species = [name for name in species if name != EMPTY] or [EMPTY]
         elif not species and is_empty.lower() in ("true", "1", "yes", "y", "x"):
             species = [EMPTY]
-        if species and (key := path_key(file)):
+        if (species or (every_row and (location or time))) and (key := path_key(file)):
             if folder and "/" not in key:
                 key = path_key(f"{folder}/{key}")
             if key not in tags:
                 tags[key] = Tags([], location_of(location) or None, sequence or None, time)
             tags[key].species += species
-            if len(species) == 1 and (number := _WHOLE_NUMBER.fullmatch(count)):
+            if len(species) == 1 and count and (number := parse_count(count)):
                 # A file may have a row for the females and one for the young.
                 counts = tags[key].counts = tags[key].counts or {}
-                counts[species[0]] = counts.get(species[0], 0) + int(number[1])
+                counts[species[0]] = counts.get(species[0], 0) + number
     return tags

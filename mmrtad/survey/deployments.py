@@ -28,7 +28,7 @@ _END = "(deployment)?(end|stop|retrieval|retrieved|removed|pickup|to)"
 _ZONE = "(time)?zone(name)?|tz|(utc|gmt)(offset|diff)?(hours)?|offset"
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "-")
 _DEGREES = re.compile(
-    r"([-+nsew]?) ?(\d{1,3}(?:\.\d+)?) ?[°º]?"
+    r"([-+nsew]?) ?(\d{1,3}(?:\.\d+(?:e[-+]\d\d?)?)?|\.\d+) ?[°º]?"
     r"(?:(?<=[ °º]) ?(\d\d?(?:\.\d+)?) ?['\u2032]?(?: ?(\d\d?(?:\.\d+)?) ?(?:\"|''|\u2033)?)?)?"
     r" ?([nsew]?)"
 )

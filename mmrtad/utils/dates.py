@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", re.ASCII)
@@ -22,6 +22,8 @@ _WRITTEN = re.compile(
 )
 _COMPACT_DATE = re.compile(r"^((?:19|20)\d\d)(\d\d)(\d\d)(?!\d{1,5}\b)")
 _COMPACT_CLOCK = re.compile(r"(?<=\d)[t_ -]?(\d\d)(\d\d)(\d\d)(?=z?$)")
+_SERIAL = re.compile(r"([3-6]\d{4})(?:[.,](\d{1,20}))?")  # a spreadsheet's days, from 1982 on
+_SERIAL_ZERO = datetime(1899, 12, 30)
 _MAX_LENGTH = 80
 _ORDERS = ("ymd", "dmy", "mdy")
 
@@ -55,6 +57,9 @@ def _readings(cell: str, need_clock: bool) -> dict[str, str]:
         with suppress(ValueError):
             datetime.fromisoformat(cell)
             return dict.fromkeys(_ORDERS, cell)
+    if (serial := _SERIAL.fullmatch(cell)) and (serial[2] or not need_clock):
+        since = timedelta(int(serial[1]), round(float(f"0.{serial[2] or 0}") * 86400))
+        return dict.fromkeys(_ORDERS, str(_SERIAL_ZERO + since))
     text = " ".join(cell[:_MAX_LENGTH].lower().split())
     text = _COMPACT_DATE.sub(r"\1-\2-\3", text)
     match = _WRITTEN.fullmatch(text) or _WRITTEN.fullmatch(_COMPACT_CLOCK.sub(r" \1:\2:\3", text))

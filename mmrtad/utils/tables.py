@@ -24,6 +24,7 @@ MAX_COLUMNS = 1000
 _MAX_SHEET_ROWS = 2**20  # Excel's own
 _DELIMITERS = ",;\t|"
 _PADDING = re.compile(r'" +(?=[,;\t|\r\n]|$)')  # after a closing quote
+_THOUSANDS = re.compile(r"([1-9]\d{0,2}(?:[,.'\s](?!000$)\d{3}|[,'\s]000){1,2})(?:[.,]00?)?")
 _DATE_AND_TIME = ("datetimeoriginal", "datetime|dateandtime", "timestamp", "(date)?captured")
 
 _Rows = Iterator[tuple[int, list[str]]]  # each with its number in the file
@@ -39,6 +40,16 @@ class NoHeaderError(InputError):
     def __init__(self, message: str, first_rows: Sequence[list[str]] = ()) -> None:
         super().__init__(message)
         self.first_rows = first_rows
+
+
+def parse_count(cell: str) -> int | None:
+    """A whole number as a spreadsheet may write it: `3`, `3.0`, `1,200` or `1.2E+03`."""
+    grouped = _THOUSANDS.fullmatch(cell)
+    with suppress(ValueError):
+        number = float(re.sub(r"\D", "", grouped[1]) if grouped else cell.replace(",", "."))
+        if number.is_integer() and 0 <= number < 1e9:
+            return int(number)
+    return None
 
 
 def header_key(header: str) -> str:
@@ -74,10 +85,14 @@ class Table:
 
     def times(self) -> list[str | None]:
         """Each row's time, from one column or from a date and a time; see `parse_times`."""
+        return parse_times(self.time_cells())
+
+    def time_cells(self) -> list[str]:
+        """Each row's time as it is written."""
         if self.find(*_DATE_AND_TIME):
-            return parse_times(self.column(*_DATE_AND_TIME))
+            return self.column(*_DATE_AND_TIME)
         dates, clocks = self.column("(capture|photo)?date"), self.column("(capture|photo)?time")
-        return parse_times([f"{d} {c}".strip() for d, c in zip(dates, clocks, strict=True)])
+        return [f"{d} {c}".strip() for d, c in zip(dates, clocks, strict=True)]
 
 
 def read_table(path: Path, required: Mapping[str, Sequence[str]]) -> Table:

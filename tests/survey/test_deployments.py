@@ -28,6 +28,7 @@ def read(path, encoding="utf-8", **changes):
         {"Setup_date": "02/03/2024", "Retrieval_date": "25/04/2024"},
         {"Setup_date": "3/2/24", "Retrieval_date": "4/25/24"},
         {"Setup_date": "2 Mar 2024", "Retrieval_date": "25.04.2024"},
+        {"Setup_date": "45353", "Retrieval_date": "45407", "Latitude": "-4.5E+00"},
         {"Time zone": "africa/kigali"},
         {"Time zone": "UTC+2"},
         {"Time zone": "2"},

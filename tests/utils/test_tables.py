@@ -6,7 +6,7 @@ from openpyxl import load_workbook
 
 from mmrtad.errors import InputError
 from mmrtad.utils.dates import parse_times
-from mmrtad.utils.tables import NoHeaderError, read_table
+from mmrtad.utils.tables import NoHeaderError, parse_count, read_table
 
 REQUIRED = {"station": ("station", "site"), "species": ("species",)}
 
@@ -82,6 +82,27 @@ def test_day_and_month_are_told_by_the_column_or_left_out(other, expected):
 
 
 def test_what_is_no_time_gives_none():
-    cells = ["", "17:05", "45323.7", "2024-02-30 10:00:00", "2024-02-01 13:00 pm", "2024-02-01"]
+    cells = ["", "17:05", "123.7", "2024-02-30 10:00:00", "2024-02-01 13:00 pm", "2024-02-01"]
     assert parse_times(cells) == [None] * 6
     assert parse_times(cells, need_clock=False)[-1] == "2024-02-01 00:00:00"
+
+
+def test_a_spreadsheets_day_numbers():
+    assert parse_times(["45323.7", "45323"]) == ["2024-02-01 16:48:00", None]
+
+
+def test_counts_as_spreadsheets_write_them():
+    cells = [
+        "3",
+        "3.0",
+        "3,00",
+        "3.000",
+        "1,200",
+        "1.200",
+        "1\xa0200",
+        "1.2E+03",
+        "2.5",
+        "-1",
+        "nan",
+    ]
+    assert [*map(parse_count, cells)] == [3, 3, 3, 3, 1200, 1200, 1200, 1200, None, None, None]

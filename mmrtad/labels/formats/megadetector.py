@@ -145,6 +145,7 @@ class _Reader:
                 elif tags is not None:
                     entry = RawImage(file, None, str(raw.source), time=tags.time)
                     entry.location, entry.sequence = tags.location, tags.sequence
+                    entry.frame, entry.original = tags.frame, tags.original
                     entry.has_person = any(found.kind == "person" for found in detections)
                     labelled.append((entry, boxes))
         self._add(labelled)

@@ -12,6 +12,7 @@ from pathlib import Path
 from mmrtad.labels.raw import RawLabels, Renaming, class_key
 from mmrtad.labels.species_tags import EMPTY, UNKNOWN, Tags, species_in
 from mmrtad.structures.categories import category
+from mmrtad.survey.neighbours import camera_order
 from mmrtad.utils.files import walk_files
 from mmrtad.utils.images import is_image
 from mmrtad.utils.paths import base_name, path_key, with_slashes
@@ -90,11 +91,15 @@ class SortedFolder:
         self, names: Sequence[str], stated: Sequence[Tags | None], renaming: Renaming
     ) -> list[Tags | None]:
         """Each copy's tags: those that a table states, or else its folders'."""
+        originals = {key: str(self.root / own["original"]) for key, own in self.entries.items()}
+        in_order = sorted(originals, key=lambda key: camera_order(originals[key]))
+        frames = {key: frame for frame, key in enumerate(in_order)}
         tags = []
         for key, own in zip(map(copy_key, names), stated, strict=True):
             own = own or Tags(self.species_of(key, renaming))
             own.location = own.location or self.entries[key]["location"]
             own.time = own.time or self.entries[key].get("datetime")
+            own.frame, own.original = frames[key], originals[key]
             tags.append(own)
         animals = {name for own in tags for name in own.species if category(name) == 0}
         if animals - {"animal", EMPTY, UNKNOWN}:  # then `animal` holds what is still to be named

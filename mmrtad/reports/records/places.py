@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from mmrtad.errors import InputError
 from mmrtad.inference.video.workers import VideoError, VideoWorkers, is_video
 from mmrtad.labels.loading import map_files
+from mmrtad.labels.raw import tidy_name
 from mmrtad.labels.species_tags import Tags
 from mmrtad.reports.records.results import File, Results, seconds_of
 from mmrtad.survey.clocks import factory_dates, steps_back
@@ -96,13 +97,13 @@ def by_station(
     @cache
     def named_by(folder: str) -> str:
         station = station_of(root / folder / "file", root, species)
-        return station or PurePosixPath(own_name).name
+        return tidy_name(station or PurePosixPath(own_name).name)
 
     stated: dict[str, set[str]] = defaultdict(set)
     for file, own in tags.items():
         if own.location:
-            file.station = own.location
-            stated[named_by(_folder(file))].add(own.location)
+            file.station = tidy_name(own.location)
+            stated[named_by(_folder(file))].add(file.station)
     # A table that names the station of a folder's tagged files names that of its others too.
     renamed = {folder: names.pop() for folder, names in stated.items() if len(names) == 1}
     stations: dict[str, list[File]] = defaultdict(list)

@@ -13,7 +13,7 @@ from mmrtad.errors import InputError
 from mmrtad.labels.formats.megadetector import Thresholds, common_name, thresholds_of
 from mmrtad.labels.formats.sorted_folder import is_sorted
 from mmrtad.labels.loading import fields_of
-from mmrtad.labels.raw import Renaming, class_key
+from mmrtad.labels.raw import Renaming, class_key, tidy_name
 from mmrtad.labels.species_tags import EMPTY, UNKNOWN, species_in
 from mmrtad.reports.records.json_stream import stream_object
 from mmrtad.structures.categories import CATEGORIES, category
@@ -86,7 +86,7 @@ class Names:
         """The species as it was first written."""
         if kind := category(species):
             return CATEGORIES[kind]
-        return self._by_key.setdefault(class_key(species), " ".join(species.split()))
+        return self._by_key.setdefault(class_key(species), tidy_name(species))
 
     def of_model(self, label: str, ranks: str = "") -> str:
         """The species that a model's label names. `ranks` is SpeciesNet's long form of it."""

@@ -1,10 +1,10 @@
 """Working out a survey's events from its results, tags and deployments. Nothing is written."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mmrtad.labels.raw import EMPTY_NAMES, RawLabels, class_key
 from mmrtad.labels.record import Problems
-from mmrtad.labels.species_tags import Tags, tags_from_folders
+from mmrtad.labels.species_tags import UNKNOWN, Tags, tags_from_folders
 from mmrtad.labels.tag_tables import is_model_made, read_tag_table, tags_from_table
 from mmrtad.reports.records import places
 from mmrtad.reports.records.events import Event, events_at
@@ -49,8 +49,7 @@ def work_out(
     tags = _stated_tags(results, options, raw)
     if sorter is not None:
         for file, species in sorter.corrections():
-            own = tags.get(file) or Tags()
-            tags[file] = Tags(species, own.location, None, own.time, own.counts)
+            tags[file] = replace(tags.get(file) or Tags(), species=species or [UNKNOWN])
             file.by_person = True
     raw.renaming.check(options.drop, results.path)
     names = [*results.names.all(), *results.names.renaming.seen, *EMPTY_NAMES]
@@ -75,14 +74,18 @@ def _stated_tags(results: Results, options: RecordsOptions, raw: RawLabels) -> d
     names, by_person = [file.name for file in results.files], True
     if options.species:
         table = read_tag_table(options.species, options)
-        listed, by_person = tags_from_table(names, table, options, raw), not is_model_made(table)
+        listed = tags_from_table(names, table, options, raw, every_row=True)
+        by_person = not is_model_made(table)
+        for cell, stated in zip(table.time_cells(), table.times(), strict=True):
+            if cell and stated is None:
+                raw.problems.add("unclear time in the table, so the camera's is used", cell)
     elif options.species_level:
         listed = tags_from_folders(names, results.path, options.species_level, raw.renaming)
     else:
         return {}
-    tags = {f: own for f, own in zip(results.files, listed, strict=True) if own and own.species}
+    tags = {f: own for f, own in zip(results.files, listed, strict=True) if own}
     for file, own in tags.items():
-        file.by_person = by_person
+        file.by_person = by_person and bool(own.species)
         time = seconds_of(own.time)
         # A spreadsheet drops the seconds, and that is no correction.
         if time is not None and (file.time is None or file.time - file.time % 60 != time):

@@ -76,7 +76,7 @@ def _judge_burst(results: Results, burst: Sequence[File], tags: Mapping[File, Ta
             file.is_private = any(
                 scores[r] >= least and _is_private(boxes.species[r]) for r in rows
             )
-        if file in tags:
+        if file in tags and tags[file].species:
             _take_tags(results, file, tags[file])
             if file.by_person:
                 tagged.update(seen.species for seen in file.sightings)

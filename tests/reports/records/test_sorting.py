@@ -183,3 +183,12 @@ def test_a_folder_of_originals_is_refused(tmp_path, folder, message):
     with pytest.raises(InputError, match=message):
         make_records(tmp_path, ENTRIES, pictures=True, sorted=tmp_path / folder)
     assert not (tmp_path / "r.csv").exists()
+
+
+def test_a_burst_stays_whole_and_in_order_across_the_folders(tmp_path):
+    for i in range(6):
+        save_frame(tmp_path / f"card/A/{i}.jpg", 1, place=i, grain=i)
+    sort(tmp_path, [entry(f"A/{i}.jpg", None, box(score=0.9 * (i % 2))) for i in range(6)])
+    images = sorted(read_labels(tmp_path / "s").images(), key=lambda image: image.frame)
+    assert [os.path.basename(image.path) for image in images] == [f"{i}.jpg" for i in range(6)]
+    assert len({image.sequence for image in images}) == 1

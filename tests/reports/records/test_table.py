@@ -94,16 +94,16 @@ def test_a_persons_tags_outrank_the_models(tmp_path):
     rows = [
         ("File", "RelativePath", "Species", "Count", "Site", "DateTime"),
         ("1.JPG", "a", "Fox", "", "Oak ridge", "2024-06-01 00:00:00"),
-        ("2.JPG", "a", "", "", "Oak ridge", ""),
+        ("2.JPG", "a", "", "", "Oak ridge", "45445.5"),
         ("3.JPG", "a", "empty", "", "Oak ridge", ""),
-        ("4.JPG", "a", "DEER", "7", "Oak ridge", "2024-05-01 05:33"),
+        ("4.JPG", "a", "DEER", "1,200", "Oak ridge", "2024-05-01 05:33"),
     ]
     tags = write_table(tmp_path / "tags.csv", rows)
     assert make_records(tmp_path, entries, *KEY, "Count", "IdentifiedBy", species=tags) == [
         ("Oak ridge", "Fox", "2024-06-01 00:00:00", "1", "person"),
-        ("Oak ridge", "deer", "2024-05-01 00:00:01", "1", "model"),
-        ("Oak ridge", "deer", "2024-05-01 05:33:25", "7", "person"),
+        ("Oak ridge", "deer", "2024-05-01 05:33:25", "1200", "person"),
         ("Oak ridge", "deer", "2024-05-01 08:20:00", "1", "model"),
+        ("Oak ridge", "deer", "2024-06-02 12:00:00", "1", "model"),
     ]
     write_table(tags, [("file", "species"), ("a/1.jpg", "fox")])
     rows = make_records(tmp_path, entries[:2], "Species", "n_images", species=tags)

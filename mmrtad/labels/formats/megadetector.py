@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmrtad.errors import InputError, list_first
-from mmrtad.labels.formats.sorted_folder import SortedFolder, is_sorted
+from mmrtad.labels.formats.sorted_folder import SortedFolder, drop_rocks, is_sorted
 from mmrtad.labels.loading import fields_of
 from mmrtad.labels.locate import ImageIndex
 from mmrtad.labels.options import LabelOptions
@@ -123,6 +123,8 @@ class _Reader:
             f" {'' if self.by_person else 'model-labelled '}species from {source}. AP measures"
             " agreement with that model.",
         )
+        if self.sorted and tagged:
+            drop_rocks(images, tagged)
         names_tagged = {name for tags in tagged or () if tags for name in tags.species}
         self.kinds.update(map(self.kind_of, names_tagged))
         labelled = []
@@ -213,12 +215,7 @@ class _Reader:
             for found in image["detections"]
             if self.kind_of(self.categories.get(str(found["category"]), "")) == kind
         ]
-        return max(boxes, key=self._merit, default=None)
-
-    def _merit(self, found: dict) -> tuple[bool, float]:
-        """A box that `records` marked as repeated yields to any other that may be an animal."""
-        score = float(found["conf"])
-        return score >= self.doubtful and not found.get("repeated"), score
+        return max(boxes, key=lambda found: float(found["conf"]), default=None)
 
     def _detections(
         self, image: dict, with_species: bool, confirmed: dict | None
@@ -241,10 +238,8 @@ class _Reader:
                 name = self.classifications.get(str(best)) if is_sure else None
             species = self.species_of(name) if with_species and name else None
             corners = x, y, x + width, y + height
-            is_confident = score >= self.confident and not found.get("repeated")
-            detections.append(
-                _Detection(corners, kind, is_confident or found is confirmed, species)
-            )
+            is_confident = score >= self.confident or found is confirmed
+            detections.append(_Detection(corners, kind, is_confident, species))
         return detections
 
     def _species_of(self, name: str) -> str | None:

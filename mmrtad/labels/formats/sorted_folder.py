@@ -5,7 +5,7 @@ different files have one name, so each is known wherever it has been dragged.
 """
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from mmrtad.utils.paths import base_name, path_key, with_slashes
 RESULTS_NAME = "results.json"
 SPECIES_KEY = "sorted_species"  # in `info`: the species that each folder's name stands for
 NO_SPECIES_FOLDERS = ("empty", "unsure", "failed")
+_ROCK = 0.25  # the fraction of a repeated box's pictures that must be empty
 
 
 def is_sorted(results: dict) -> bool:
@@ -30,6 +31,25 @@ def is_sorted(results: dict) -> bool:
 def copy_key(path: str) -> str:
     """What a copy is known by."""
     return path_key(base_name(path))
+
+
+def drop_rocks(entries: Sequence[dict], tags: Sequence[Tags | None]) -> None:
+    """Take out each repeated box that is in many empty pictures too. One at a den is in none."""
+    judged: Counter[tuple[str, int]] = Counter()
+    empty: Counter[tuple[str, int]] = Counter()
+
+    def key(entry: dict, found: dict) -> tuple[str, int]:
+        return entry["location"], found.get("repeated", 0)
+
+    for entry, own in zip(entries, tags, strict=True):
+        if own and UNKNOWN not in own.species:
+            keys = {key(entry, found) for found in entry["detections"] or () if "repeated" in found}
+            judged.update(keys)
+            empty.update(keys if own.species == [EMPTY] else ())
+    rocks = {place for place, count in empty.items() if count >= _ROCK * judged[place]}
+    for entry in entries:
+        if entry["detections"]:
+            entry["detections"] = [f for f in entry["detections"] if key(entry, f) not in rocks]
 
 
 class SortedFolder:

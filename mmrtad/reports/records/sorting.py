@@ -71,10 +71,11 @@ class Sorter:
         # Before the copies, so that none is ever there without its entry.
         self._write_listing()
         copies.check_space(self.root, [source for source, missing in pending for _ in missing])
-        with progress_bar("Sorting", len(pending), unit="file") as bar:
-            for source, missing in pending:
-                _copy_to_all(source, missing)
-                bar.update()
+        if pending:
+            with progress_bar("Sorting", len(pending), unit="file") as bar:
+                for source, missing in pending:
+                    _copy_to_all(source, missing)
+                    bar.update()
         return len(self._signatures) - len(files)
 
     def _names(self, files: list[File]) -> dict[File, str]:
@@ -119,7 +120,7 @@ class Sorter:
                 kind = str(1 + CATEGORIES.index(boxes.kinds[row]))
                 detections.append({"category": kind, "conf": boxes.scores[row], "bbox": box})
                 if boxes.repeats[row]:
-                    detections[-1]["repeated"] = True
+                    detections[-1]["repeated"] = boxes.repeats[row]
         entry = {
             "file": f"{folder_name(file.station)}/{folders[0]}/{name}",
             "original": file.name,

@@ -5,8 +5,9 @@ import re
 from datetime import datetime
 
 import pytest
+from helpers import block, command
 from label_files import boxes_by_file, problem, write_table
-from record_files import box, contents, entry, make_records, read_rows, review
+from record_files import box, contents, entry, make_records, read_rows, review, write_results
 
 from mmrtad.errors import InputError
 from mmrtad.labels.reading import read_labels
@@ -154,3 +155,13 @@ def test_what_other_programs_packages_hold(tmp_path):
     boxes = boxes_by_file(labels, package / "media/A")
     assert boxes == {"0.jpg": ["Ardea"], "1.jpg": [], "3.jpg": []}
     assert {problem(labels, words).count for words in ("a box", "without labels", "disk")} == {1}
+
+
+def test_the_manuals_commands(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_results(tmp_path / "cards", ENTRIES, pictures=True)
+    write_table(tmp_path / "deployments.csv", [HEADER, *ROWS])
+    for holding in ("records", "detect trap", "--camtrap-dp"):
+        command(*block("docs/records.md", "bash", holding).splitlines()[-1].split()[1:])
+        assert capsys.readouterr().out.startswith("3 independent records in 8 files")
+    assert read_labels("sorted").classes and read_labels("package").classes

@@ -104,12 +104,19 @@ def test_pictures_still_to_be_named_are_no_class_beside_species(tmp_path):
     assert len(read_labels(tmp_path / "s", LabelOptions(rename="fox=animal")).images()) == 4
 
 
-def test_a_rock_beside_an_animal_is_not_learnt_as_one(tmp_path):
+def test_a_repeated_box_is_an_animal_until_its_pictures_are_called_empty(tmp_path):
     entries = [entry(f"A/{i}.jpg", 4000 * i, box(at=FAINT)) for i in range(20)]
-    entries[0]["detections"].append(box(score=0.3))
+    entries[0]["detections"].append(box(score=0.3, at=(0, 0, 0.5, 0.5)))
     sort(tmp_path, entries)
-    boxes = boxes_by_file(read_labels(tmp_path / "s"), tmp_path / "s")
-    assert (boxes["A/deer/0.jpg"], boxes["A/deer/1.jpg"]) == ([None, "deer"], ["deer"])
+
+    def objects():
+        (image,) = [i for i in read_labels(tmp_path / "s").images() if i.path.endswith("/0.jpg")]
+        return image.boxes[~image.ignored].tolist()
+
+    assert objects() == [[64, 48, 96, 72]]
+    for i in range(1, 6):
+        drag(tmp_path, f"A/deer/{i}.jpg", "A/empty")
+    assert objects() == [[0, 0, 64, 48]]
 
 
 @pytest.mark.parametrize("tool", ["folders", "timelapse"])

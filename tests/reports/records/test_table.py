@@ -3,15 +3,18 @@
 import json
 import random
 from datetime import timedelta
+from fractions import Fraction
 
 import pytest
 from camera_files import save_frame
 from helpers import python
 from label_files import write_table
+from PIL import Image
 from record_files import START, box, entry, make_records, read_rows, review, write_results
 
 import mmrtad
 from mmrtad.errors import InputError
+from mmrtad.inference.video.frames import video_writer
 from mmrtad.reports.records import json_stream
 
 ROCK = (0.7, 0.7, 0.1, 0.1)
@@ -240,3 +243,17 @@ def test_the_command_needs_no_torch(tmp_path):
     script = f"from mmrtad.commands.main import main; main({arguments}); import sys"
     printed = python("-c", f"{script}; print({{'torch', 'mmdet'}} & set(sys.modules))").stdout
     assert printed.startswith("1 independent records") and printed.endswith("set()\n")
+
+
+def test_times_are_read_from_the_files_where_the_results_have_none(tmp_path):
+    save_frame(tmp_path / "card/A/1.jpg", 1, second=5)
+    with video_writer(
+        tmp_path / "card/A/2.mp4", (32, 32), Fraction(5), "2024-06-01 02:03:04"
+    ) as add:
+        add(Image.new("RGB", (32, 32)), 0)
+    (tmp_path / "card/A/3.mp4").write_text("damaged")
+    entries = [entry(f"A/{name}", None, box()) for name in ("1.jpg", "2.mp4", "3.mp4")]
+    entries.append(entry("A/4.jpg", None, box(), datetime="2024:07:01 08:00:00"))
+    rows = make_records(tmp_path, entries, "DateTimeOriginal")
+    assert rows == [("2024-05-01 00:00:05",), ("2024-06-01 02:03:04",), ("2024-07-01 08:00:00",)]
+    assert review(tmp_path) == [("A/3.mp4", "no time")]

@@ -7,6 +7,12 @@ train_dataloader = dict(
     sampler=dict(type="DefaultSampler", shuffle=True),
     collate_fn=dict(type="collate_tiles"),
     dataset=dict(
-        type="CachedLabelDataset", data_root="data/ap-10k", split="train", size=640, cache_gb=4
+        type="CachedLabelDataset",
+        data_root="data/ap-10k",
+        split="train",
+        size=640,
+        cache_gb=4,
+        # The cache does these two. With any more, the run moves to mmdet's own transforms.
+        pipeline=[dict(type="LoadImageFromFile"), dict(type="LoadAnnotations", with_bbox=True)],
     ),
 )

@@ -24,6 +24,7 @@ param_scheduler = [dict(type="FlatCosineLR", by_epoch=False, warmup_steps=1000, 
 default_hooks = dict(
     switch=dict(type="StageSwitchHook", final_share=20 / 300),
     ema=dict(type="RunLengthEMAHook"),
+    stock=dict(type="StockWeightsHook"),
     levels=dict(type="LevelTransferHook"),
     classes=dict(type="ClassNamesHook"),
     context=dict(type="ContextHook"),
@@ -71,7 +72,9 @@ custom_imports = dict(imports=["mmrtad"])
 default_scope = "mmdet"
 model_wrapper_cfg = dict(type="DeferredDataParallel")
 env_cfg = dict(mp_cfg=dict(opencv_num_threads=0), dist_cfg=dict(backend="nccl"))
-visualizer = dict(type="DetLocalVisualizer", vis_backends=[dict(type="LocalVisBackend")])
+visualizer = dict(
+    type="DetLocalVisualizer", name="visualizer", vis_backends=[dict(type="LocalVisBackend")]
+)
 log_processor = dict(window_size=50, by_epoch=True)
 log_level = "INFO"
 load_from = None

@@ -24,3 +24,14 @@ model = dict(
 )
 
 fit_cfg = dict(keep=1.0)
+
+# For `--weights coco`; `model` is what any of stock mmdet's checkpoints for it needs.
+published = dict(
+    checkpoint="https://download.openmmlab.com/mmdetection/v3.0/rtmdet/rtmdet_s_8xb32-300e_coco/"
+    "rtmdet_s_8xb32-300e_coco_20220905_161602-387a891e.pth",
+    model=dict(
+        data_preprocessor=dict(
+            mean=[103.53, 116.28, 123.675], std=[57.375, 57.12, 58.395], bgr_to_rgb=False
+        )
+    ),
+)

@@ -24,3 +24,9 @@ model = dict(
         beta=6,
     ),
 )
+
+published = dict(  # for `--weights coco`
+    checkpoint="https://download.openmmlab.com/mmdetection/"
+    "v2.0/tood/tood_r101_fpn_mstrain_2x_coco/"
+    "tood_r101_fpn_mstrain_2x_coco_20211210_144232-a18f53c8.pth",
+)

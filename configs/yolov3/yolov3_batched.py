@@ -48,3 +48,11 @@ two_levels = dict(
         ),
     ),
 )
+
+# For `--weights coco`; `model` is what any of stock mmdet's checkpoints for it needs.
+published = dict(
+    checkpoint="https://download.openmmlab.com/mmdetection/"
+    "v2.0/yolo/yolov3_d53_mstrain-608_273e_coco/"
+    "yolov3_d53_mstrain-608_273e_coco_20210518_115020-a2c3acb8.pth",
+    model=dict(data_preprocessor=dict(mean=[0, 0, 0], std=[255.0, 255.0, 255.0])),
+)

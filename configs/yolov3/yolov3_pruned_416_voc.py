@@ -4,3 +4,5 @@ _base_ = "yolov3_416_voc.py"
 
 load_from = "work_dirs/yolov3_416_voc/model.pth"
 model = _base_.two_levels
+
+published = dict(checkpoint=None)

@@ -3,3 +3,5 @@
 _base_ = "yolov3_batched.py"
 
 model = _base_.two_levels
+
+published = dict(checkpoint=None)

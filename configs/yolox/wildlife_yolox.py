@@ -10,3 +10,5 @@ model = dict(
     ],
     bbox_head=dict(loss_bbox=dict(type="FocalIoULoss", gamma=0.5, loss_weight=5.0)),
 )
+
+published = dict(checkpoint=None)

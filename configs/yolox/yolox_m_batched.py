@@ -6,3 +6,5 @@ model = dict(
     neck=dict(in_channels=[192, 384, 768], out_channels=192, num_csp_blocks=2),
     bbox_head=dict(in_channels=192, feat_channels=192),
 )
+
+published = dict(checkpoint=None)

@@ -7,3 +7,10 @@ model = dict(
     bbox_head=dict(type="YOLOXHead", in_channels=128, feat_channels=128),
     train_cfg=dict(assigner=dict(type="SimOTAAssigner", center_radius=2.5)),
 )
+
+# For `--weights coco`; `model` is what any of stock mmdet's checkpoints for it needs.
+published = dict(
+    checkpoint="https://download.openmmlab.com/mmdetection/v2.0/yolox/yolox_s_8x8_300e_coco/"
+    "yolox_s_8x8_300e_coco_20211121_095711-4592a793.pth",
+    model=dict(data_preprocessor=dict(mean=[0, 0, 0], std=[1, 1, 1], bgr_to_rgb=False)),
+)

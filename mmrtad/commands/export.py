@@ -9,7 +9,7 @@ from mmrtad.errors import InputError
 from mmrtad.labels.options import LabelOptions
 from mmrtad.structures.ready_models import MODEL_FILE
 from mmrtad.structures.sizes import SIZE
-from mmrtad.utils.options import PATH, SWITCH, AnyPath, AnyPaths, Flag, takes
+from mmrtad.utils.options import PATH, SWITCH, TEXT, AnyPath, AnyPaths, Flag, takes
 
 if TYPE_CHECKING:
     from mmrtad.inference.exporting import ExportResult
@@ -22,6 +22,9 @@ class ExportOptions(LabelOptions):
     model: Annotated[AnyPath, Flag(MODEL_FILE, "a .pth file, or trap")]
     _: KW_ONLY
     out: Annotated[AnyPath, Flag(PATH, ".onnx, or .xml for OpenVINO", "FILE")]
+    config: Annotated[
+        str | None, Flag(TEXT, "MODEL is then any checkpoint of this config", "CONFIG")
+    ] = None
     size: Annotated[int | None, Flag(SIZE, "the size to record (default: the model's)")] = None
     int8: Annotated[bool, Flag(SWITCH, "quantise, if that costs at most 1 AP on --data")] = False
     data: Annotated[AnyPaths, Flag(PATH, "labelled pictures, for --int8", many=True)] = ()
@@ -36,7 +39,12 @@ def _export(options: ExportOptions) -> "ExportResult":
     from mmrtad.labels.reading import read_labels
 
     labels = read_labels(options.data, options) if options.int8 else None
-    return export(options.model, options.out, options.size, labels)
+    content = None
+    if options.config is not None:
+        from mmrtad.training.checkpoint_content import content_from_config
+
+        content = content_from_config(options.config, options.model)
+    return export(options.model, options.out, options.size, labels, content)
 
 
 export = takes(ExportOptions)(_export)

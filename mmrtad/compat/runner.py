@@ -4,10 +4,12 @@ import logging
 import multiprocessing
 import os
 import random
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy, deepcopy
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 from uuid import uuid4
@@ -15,12 +17,15 @@ from uuid import uuid4
 import cv2
 import mmengine.device.utils
 import mmengine.runner.checkpoint
+import mmengine.runner.runner
 import numpy as np
 import torch
 from mmengine import Config, DefaultScope, MessageHub, MMLogger, print_log
 from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from mmengine.visualization import Visualizer
+
+from mmrtad.compat.checkpoints import load_plain
 
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 
@@ -38,6 +43,12 @@ def detach_loader_configs(runner: Runner) -> list[Any]:
     return loaders
 
 
+def spawns_workers(cfg: Config) -> bool:
+    """Whether each of a loader's workers would be a new interpreter, as on Windows."""
+    method = cfg.get("env_cfg", {}).get("mp_cfg", {}).get("mp_start_method", "fork")
+    return sys.platform == "win32" or method != "fork"
+
+
 def rename_config(cfg: Config, name: str) -> None:
     """Set the file name under which a Runner saves this config."""
     object.__setattr__(cfg, "_filename", name)
@@ -46,6 +57,31 @@ def rename_config(cfg: Config, name: str) -> None:
 def resume_from(runner: Runner, checkpoint: str) -> None:
     """Make a new Runner resume, while the config that it saved describes the whole run."""
     runner._load_from, runner._resume = checkpoint, True
+
+
+class LoadsPlainData:
+    """A mixin for a Runner that runs no code from a checkpoint, whatever torch's version."""
+
+    def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
+        """Load a checkpoint as the Runner does. Only one to resume from is left to torch."""
+        with ExitStack() as stack:
+            if os.path.isfile(filename) and not self._resume:  # type: ignore[attr-defined]
+                plain = load_plain(Path(filename))
+                module = mmengine.runner.runner
+                stack.enter_context(patch.object(module, "_load_checkpoint", return_value=plain))
+            return super().load_checkpoint(filename, *args, **kwargs)  # type: ignore[misc]
+
+
+class LogsInUtf8:
+    """A mixin for a Runner whose log may hold names that the locale's encoding lacks."""
+
+    def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
+        """The Runner's logger, with its file in UTF-8."""
+        logger = super().build_logger(*args, **kwargs)  # type: ignore[misc]
+        for handler in logger.handlers:
+            if isinstance(handler, logging.FileHandler) and handler.stream is not None:
+                handler.stream.reconfigure(encoding="utf-8")
+        return logger
 
 
 class LogToFileOnly:

@@ -1,6 +1,6 @@
 """The one mmdet data set, over label records of any format."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -89,8 +89,19 @@ class LabelDataset(BaseDetDataset):
         classes = self._metainfo["classes"] = tuple(self._metainfo.get("classes") or labels.classes)
         positions = _positions(labels, classes)
         return [
-            replace(image, labels=positions[image.labels]) for image in labels.images(self.split)
+            replace(image, labels=positions[image.labels], appearance=b"")  # only splitting uses it
+            for image in labels.images(self.split)
         ]
+
+    def filter_data(self) -> list[dict]:
+        """The items that `filter_cfg` keeps. As in mmdet, testing keeps all."""
+        if self.test_mode or not self.filter_cfg:
+            return self.data_list
+        kept = [item for item in self.data_list if passes_filter(item["picture"], self.filter_cfg)]
+        print_log(f"filter_cfg keeps {len(kept)} of {len(self.data_list)} pictures.", "current")
+        if not kept:
+            raise InputError(f"filter_cfg={dict(self.filter_cfg)} leaves no picture to train on.")
+        return kept
 
     def record(self, index: int) -> LabelledImage:
         """An item's image and boxes, without mmdet's fields."""
@@ -100,16 +111,29 @@ class LabelDataset(BaseDetDataset):
         """An item with mmdet's fields, which if stored would take several times the memory."""
         info = super().get_data_info(idx)
         image = info["picture"]
-        rows = zip(image.boxes.tolist(), image.labels.tolist(), image.ignored, strict=True)
         return info | {
             "img_path": image.path,
             "width": image.width,
             "height": image.height,
-            "instances": [
-                {"bbox": box, "bbox_label": label, "ignore_flag": int(ignored)}
-                for box, label, ignored in rows
-            ],
+            "instances": instances_of(image),
         }
+
+
+def instances_of(image: LabelledImage) -> list[dict]:
+    """An image's boxes as mmdet lists them."""
+    rows = zip(image.boxes.tolist(), image.labels.tolist(), image.ignored, strict=True)
+    return [
+        {"bbox": box, "bbox_label": label, "ignore_flag": int(ignored)}
+        for box, label, ignored in rows
+    ]
+
+
+def passes_filter(image: LabelledImage, filter_cfg: Mapping) -> bool:
+    """Whether an image is kept under mmdet's `filter_empty_gt` and `min_size`."""
+    if unknown := filter_cfg.keys() - {"filter_empty_gt", "min_size"}:
+        raise InputError(f"filter_cfg takes filter_empty_gt and min_size, not {min(unknown)}.")
+    is_large = min(image.width, image.height) >= filter_cfg.get("min_size", 0)
+    return is_large and (image.has_objects or not filter_cfg.get("filter_empty_gt"))
 
 
 def _positions(labels: LabelSet, classes: tuple[str, ...]) -> np.ndarray:

@@ -7,17 +7,24 @@ from pathlib import Path
 from mmrtad.deploy.network import FoldedNetwork, PixelNetwork
 from mmrtad.deploy.parity import networks_agree
 from mmrtad.errors import InputError
-from mmrtad.models.model_file import load_detector
+from mmrtad.models.model_file import build_detector, load_detector
 from mmrtad.structures.metadata import ModelMetadata
 
 _log = logging.getLogger(__name__)
 
 
 class SourceModel:
-    """A model file's `trained` network and its `metadata`."""
+    """A model file's `trained` network and its `metadata`.
 
-    def __init__(self, path: Path) -> None:
-        self._detector, content = load_detector(path)
+    Args:
+        content: In place of the file's. It comes from the user's config, so any component goes.
+    """
+
+    def __init__(self, path: Path, content: dict | None = None) -> None:
+        if content is None:
+            self._detector, content = load_detector(path)
+        else:
+            self._detector = build_detector(content["architecture"], content["state_dict"])
         preprocessing = content["preprocessing"]
         self.metadata = ModelMetadata.from_model_file(content, path)
         try:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mmrtad.compat.runner import unwrap_model
 from mmrtad.datasets.metric import LabelMetric
-from mmrtad.errors import InputError
+from mmrtad.errors import InputError, list_first
 from mmrtad.evaluation.evaluation import class_positions
 from mmrtad.models.detector import PrunableDetector
 
@@ -39,6 +39,16 @@ class ClassNamesHook(Hook):
 
     priority = "HIGH"
 
+    def before_train(self, runner: Runner) -> None:
+        """Refuse a head that no loop has fitted to the data."""
+        model, classes = unwrap_model(runner), runner.train_dataloader.dataset.metainfo["classes"]
+        is_unstated = isinstance(model, PrunableDetector) and model.stated_classes is None
+        if is_unstated and model.bbox_head.num_classes != len(classes):
+            raise InputError(
+                "Only RTADTrainLoop takes the class count from the data; with another loop, set"
+                f" model.bbox_head.num_classes={len(classes)}."
+            )
+
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         saved = checkpoint.get("meta", {}).get("dataset_meta", {}).get("classes")
         if not isinstance(runner._train_loop, BaseLoop):  # only evaluating
@@ -56,7 +66,8 @@ class ClassNamesHook(Hook):
         state = checkpoint.get("state_dict", checkpoint)
         state.update(_new_predictors(unwrap_model(runner), state, saved or (), classes))
         runner.logger.warning(
-            f"The weights are for the classes {saved}, and the data has {classes}:"
+            f"The weights are for the classes ({list_first(saved or (), 20)}), and the data has"
+            f" ({list_first(classes, 20)}):"
             " all but the class predictors were loaded."
         )
 

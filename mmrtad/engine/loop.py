@@ -19,7 +19,7 @@ from mmrtad.datasets.cached_dataset import CachedLabelDataset
 from mmrtad.engine.classes import fit_head_to_data
 from mmrtad.engine.compiled_loss import CompiledLoss
 from mmrtad.engine.distillation import TeachingHook
-from mmrtad.engine.schedule import FlatCosineLR
+from mmrtad.engine.schedule import FlatCosineLR, refuse_unused_augmentation
 from mmrtad.errors import TrainingDivergedError
 from mmrtad.models.losses.extensible import with_extensible_loss
 from mmrtad.pruning.hook import GroupFisherPruningHook
@@ -49,6 +49,7 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         super().__init__(runner, dataloader, **options)
         model = unwrap_model(runner)
         fit_head_to_data(model, self.dataloader.dataset.metainfo["classes"])
+        refuse_unused_augmentation(self.dataloader.dataset, model.data_preprocessor)
         on_cpu = next(model.parameters()).device.type == "cpu"
         self.read_every = 1 if on_cpu else read_every
         self.compile_options = compile
@@ -90,6 +91,12 @@ class RTADTrainLoop(EpochBasedTrainLoop):
             self.run_iter(index, batch)
         self.runner.call_hook("after_train_epoch")
         self._epoch += 1
+
+    def _decide_current_val_interval(self) -> None:
+        """Validate after the last epoch, which MMEngine 0.10.3 does not."""
+        super()._decide_current_val_interval()
+        if self._epoch == self._max_epochs:
+            self.val_interval = 1
 
     def run_iter(self, idx: int, data_batch: Any) -> None:
         """Take one step, and read the losses if that is due."""

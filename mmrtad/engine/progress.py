@@ -10,10 +10,20 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from mmrtad.datasets.metric import STOCK_NAMES
+from mmrtad.engine.classes import label_metrics
 from mmrtad.utils.files import write_json
 from mmrtad.utils.progress import progress_bar
 
 HISTORY_FILE = "history.json"
+
+
+def validation_ap(metrics: dict) -> float | None:
+    """The AP from 0 to 100, from our metric or mmdet's, under any prefix."""
+    by_name = {key.rpartition("/")[2]: value for key, value in metrics.items()}
+    if "ap" in by_name:
+        return by_name["ap"]
+    return 100 * by_name["bbox_mAP"] if "bbox_mAP" in by_name else None
 
 
 @HOOKS.register_module()
@@ -53,8 +63,11 @@ class HistoryHook(Hook):
     def after_val_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
         if self.epochs:
             self.epochs[-1]["val_seconds"] = time.perf_counter() - self._start
+            prefix = next((f"{own.prefix}/" for own in label_metrics(runner.val_loop)), "")
             self.epochs[-1]["val"] = {
-                k: v for k, v in (metrics or {}).items() if isinstance(v, float)
+                key.removeprefix(prefix): value
+                for key, value in (metrics or {}).items()
+                if isinstance(value, float) and not key.endswith(tuple(STOCK_NAMES))
             }
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
@@ -86,8 +99,8 @@ class ProgressBarHook(Hook):
         self._bar.update()
 
     def after_val_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
-        if self._figures and metrics and "ap" in metrics:
-            self._figures["AP"] = f"{metrics['ap']:.1f}"
+        if self._figures and (ap := validation_ap(metrics or {})) is not None:
+            self._figures["AP"] = f"{ap:.1f}"
             self._bar.set_postfix(self._figures, refresh=False)
 
     def after_train(self, runner: Runner) -> None:

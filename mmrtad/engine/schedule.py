@@ -8,11 +8,17 @@ from mmcv.transforms import Compose
 from mmdet.registry import HOOKS, PARAM_SCHEDULERS
 from mmengine.hooks import Hook
 from mmengine.optim import _ParamScheduler
-from mmengine.runner import Runner
+from mmengine.runner import IterBasedTrainLoop, Runner
 
 from mmrtad.compat.runner import unwrap_model
 from mmrtad.datasets.batch_augment import BatchAugmenter
+from mmrtad.datasets.cached_dataset import CachedLabelDataset
 from mmrtad.errors import InputError
+
+LOADING_STEPS = ("LoadImageFromFile", "LoadAnnotations")  # what the image cache stands in for
+BEYOND_BATCHES = (
+    "Under batched augmentation, {} takes effect only through `mim train mmrtad` or `mmrtad`."
+)
 
 
 @PARAM_SCHEDULERS.register_module()
@@ -67,7 +73,7 @@ class FlatCosineLR(_ParamScheduler):
 
 @HOOKS.register_module()
 class StageSwitchHook(Hook):
-    """Ends Mosaic and MixUp for the last `final_share` of the epochs.
+    """Ends Mosaic and MixUp for the last `final_share` of the epochs, or of the steps.
 
     Args:
         final_pipeline: What replaces the data set's pipeline, if it is one that mixes images.
@@ -85,8 +91,30 @@ class StageSwitchHook(Hook):
         at_least_one = self.final_share > 0 and max_epochs > 1
         return max_epochs - max(int(at_least_one), round(self.final_share * max_epochs))
 
+    def before_train(self, runner: Runner) -> None:
+        """Refuse a run in which no switch would show."""
+        is_batched = isinstance(unwrap_model(runner).data_preprocessor, BatchAugmenter) and any(
+            isinstance(dataset, CachedLabelDataset)
+            for dataset in inner_datasets(runner.train_dataloader.dataset)
+        )
+        if is_batched and self.final_pipeline is not None:
+            raise InputError(BEYOND_BATCHES.format("final_pipeline"))
+        if self.final_share and not is_batched and self.final_pipeline is None:
+            raise InputError("StageSwitchHook has nothing to switch; give it a final_pipeline.")
+
     def before_train_epoch(self, runner: Runner) -> None:
-        is_final = runner.epoch >= self.switch_epoch(runner.max_epochs)
+        if not isinstance(runner.train_loop, IterBasedTrainLoop):
+            self._set_stage(runner, runner.epoch >= self.switch_epoch(runner.max_epochs))
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, *args: Any, **kwargs: Any) -> None:
+        """In a loop that counts steps, switch before the next batch is drawn."""
+        loop = runner.train_loop
+        is_waiting = isinstance(loop, IterBasedTrainLoop) and not self._has_switched
+        if is_waiting and self.switch_epoch(runner.max_iters) <= runner.iter + 1 < runner.max_iters:
+            self._set_stage(runner, is_final=True)
+            loop.dataloader_iterator._iterator = iter(runner.train_dataloader)
+
+    def _set_stage(self, runner: Runner, is_final: bool) -> None:
         preprocessor = unwrap_model(runner).data_preprocessor
         if isinstance(preprocessor, BatchAugmenter):
             preprocessor.start_epoch(is_final)
@@ -97,6 +125,18 @@ class StageSwitchHook(Hook):
                 for dataset in inner_datasets(runner.train_dataloader.dataset):
                     dataset.pipeline = self.final_pipeline
                 runner.train_dataloader._iterator = None  # persistent workers hold the old one
+
+
+def refuse_unused_augmentation(outer: Any, preprocessor: Any) -> None:
+    """Refuse what batched augmentation would pass over. Our commands have made way for it."""
+    for dataset in inner_datasets(outer):
+        if isinstance(dataset, CachedLabelDataset):
+            if any(
+                type(step).__name__ not in LOADING_STEPS for step in dataset.pipeline.transforms
+            ):
+                raise InputError(BEYOND_BATCHES.format("pipeline"))
+            if getattr(preprocessor, "batch_augments", None):
+                raise InputError(BEYOND_BATCHES.format("batch_augments"))
 
 
 def inner_datasets(dataset: Any) -> Iterator[Any]:

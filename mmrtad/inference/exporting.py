@@ -48,14 +48,22 @@ class ExportResult:
 
 
 def export(
-    model: Path, out: Path, size: int | None = None, labels: LabelSet | None = None
+    model: Path,
+    out: Path,
+    size: int | None = None,
+    labels: LabelSet | None = None,
+    content: dict | None = None,
 ) -> ExportResult:
-    """Export a model file; in int8 if there are `labels` to calibrate and check it on."""
+    """Export a model file; in int8 if there are `labels` to calibrate and check it on.
+
+    Args:
+        content: That of a model file, made from a config and the checkpoint `model`.
+    """
     if not is_exported(out):
         raise InputError(f"{out} must end in .onnx, or in .xml for OpenVINO.")
     for part in model_parts(out):
         check_output(part, is_own=lambda part: contains(b"nms_iou")(out))  # of our metadata
-    source = SourceModel(model)
+    source = SourceModel(model, content)
     metadata = replace(source.metadata, size=size or source.metadata.size)
     runtime = runtime_for(out.suffix)
 
@@ -70,8 +78,8 @@ def export(
         figures |= _int8_figures(backend, small, metadata, labels)
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    for path, content in reversed(list(zip(model_parts(out), parts, strict=True))):
-        write_atomically(path, content)
+    for path, part in reversed(list(zip(model_parts(out), parts, strict=True))):
+        write_atomically(path, part)
     return ExportResult(out, **figures)
 
 

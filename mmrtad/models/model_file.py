@@ -51,6 +51,11 @@ _ALLOWED_TYPES = frozenset(
         "YOLOV3Head",
         "TOODHead",
         "VFNetHead",
+        "RetinaHead",
+        "MaxIoUAssigner",
+        "PseudoSampler",
+        "DeltaXYWHBBoxCoder",
+        "FocalLoss",
         "BatchedSoftLabelAssigner",
         "DynamicSoftLabelAssigner",
         "SimOTAAssigner",
@@ -82,6 +87,7 @@ _ALLOWED_TYPES = frozenset(
     ]
 )
 _RUN_ONLY_KEYS = ("init_cfg", "pretrained", "_scope_", "large_kernels")
+_UNSAVED_KEYS = (*_RUN_ONLY_KEYS, "batch_augments")
 _PARTS = ("architecture", "preprocessing", "meta", "state_dict")
 _MAX_NESTING = 16
 _MAX_NUMBER = 100_000
@@ -95,16 +101,20 @@ def save_tensors(path: Path, content: dict) -> None:
     write_atomically(path, buffer.getbuffer())
 
 
-def write_model_file(
-    path: Path,
+def write_model_file(path: Path, *parts: Any, **metadata: Any) -> None:
+    """Write a model file, from the arguments of `model_content`."""
+    save_tensors(path, model_content(*parts, **metadata))
+
+
+def model_content(
     architecture: Mapping,
     state: Mapping[str, Tensor],
     classes: Sequence[str],
     size: int | None,
     threshold: float,
     **metadata: object,
-) -> None:
-    """Write a network's config and weights, with what is needed to use it, as plain data.
+) -> dict:
+    """A network's config and weights, with what is needed to use it, as plain data.
 
     Args:
         metadata: Further fields of `ModelMetadata`, in their stored form.
@@ -114,7 +124,7 @@ def write_model_file(
     if not plain.get("context"):
         plain.pop("context", None)
     preprocessor = plain.get("data_preprocessor") or {}
-    content = {
+    return {
         "format": "mmrtad",
         "format_version": FORMAT_VERSION if plain.get("context") else 1,
         "architecture": plain,
@@ -131,13 +141,12 @@ def write_model_file(
         "meta": {"dataset_meta": {"classes": tuple(classes)}},
         "state_dict": {key: t.detach().cpu().contiguous() for key, t in state.items()},
     }
-    save_tensors(path, content)
 
 
 def _plain(value: Any) -> Any:
-    """Built-in containers only, without the keys for starting weights or for one kind of device."""
+    """Built-in containers only, without the keys that serve training or one kind of device."""
     if isinstance(value, Mapping):
-        return {k: _plain(v) for k, v in value.items() if k not in _RUN_ONLY_KEYS}
+        return {k: _plain(v) for k, v in value.items() if k not in _UNSAVED_KEYS}
     if isinstance(value, list | tuple):
         return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
     return value

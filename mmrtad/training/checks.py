@@ -7,8 +7,8 @@ from pickle import UnpicklingError
 from typing import Any
 
 import torch
-from mmengine.runner import CheckpointLoader
 
+from mmrtad.compat.downloads import is_url
 from mmrtad.compat.runtimes import import_openvino
 from mmrtad.deploy.source import SourceModel
 from mmrtad.engine.distillation import check_teacher
@@ -17,12 +17,14 @@ from mmrtad.labels.raw import class_key
 from mmrtad.labels.record import LabelSet
 from mmrtad.models.detector import PrunableDetector
 from mmrtad.models.model_file import build_detector, read_model_file
+from mmrtad.models.stock_weights import is_stock, match_weights, read_checkpoint
 from mmrtad.pruning.hook import check_reachable, trace_detector
 from mmrtad.pruning.levels import transfer_for
 from mmrtad.structures.metadata import known_splits_of
 from mmrtad.training.options import FitOptions, LevelsOptions
 from mmrtad.training.placement import runnable_config
 from mmrtad.training.plan import Plan
+from mmrtad.training.published import is_readable
 from mmrtad.training.run_folder import is_finished
 
 logger = logging.getLogger(__name__)
@@ -72,18 +74,6 @@ def check_classes_are_kept(
         )
 
 
-def check_checkpoint(checkpoint: str) -> None:
-    """Refuse a local checkpoint that is absent or cannot be loaded."""
-    if "://" in checkpoint:
-        return
-    if not Path(checkpoint).is_file():
-        raise InputError(f"The checkpoint {checkpoint} does not exist.")
-    try:
-        CheckpointLoader.load_checkpoint(checkpoint, map_location="cpu", logger="silent")
-    except Exception as error:  # a damaged file can fail anywhere in the unpickler
-        raise InputError(f"{checkpoint} is damaged, or is not a plain checkpoint.") from error
-
-
 def starting_detector(model: Mapping, init: Path | None) -> PrunableDetector:
     """A config's network, with the widths and weights of the model file that it starts from."""
     initial = read_model_file(init) if init else {}
@@ -112,11 +102,21 @@ def check_plan(plan: Plan) -> None:
                 f"{options.init} has other classes: all but its class predictors will be loaded."
             )
     elif not is_finished(options.out / first):
-        if cfg.get("load_from"):
-            check_checkpoint(cfg.load_from)
+        planned = plan.phases[first]
+        if source := planned.get("load_from"):
+            _check_checkpoint(detector, str(options.checkpoint or source))
+        stated = planned.model.backbone.get("init_cfg")
+        source = options.weights or (stated.get("checkpoint") if isinstance(stated, dict) else "")
+        if source and is_url(source):
+            read_checkpoint(source)
         _check_starting_weights(detector.backbone, model.backbone.get("init_cfg"))
     if "prune" in plan.phases and "latency" in plan.phases["prune"].fit_cfg.pruning.values():
         import_openvino()
+
+
+def _check_checkpoint(detector: PrunableDetector, source: str) -> None:
+    if is_readable(source) and is_stock(content := read_checkpoint(source)):
+        logger.info(f"{match_weights(detector, content, source).describe()}.")
 
 
 def _check_starting_weights(backbone: Any, init_cfg: Any) -> None:

@@ -19,11 +19,13 @@ from mmrtad.labels.record import LabelledImage, LabelSet
 from mmrtad.labels.summary import summarise
 from mmrtad.models.model_file import stands_alone
 from mmrtad.reports.comparison import write_comparison
+from mmrtad.training.configs import load_config
 from mmrtad.training.fit import execute, prepare
 from mmrtad.training.measuring import measure
 from mmrtad.training.model_zoo import find_config
 from mmrtad.training.options import CompareOptions, FitOptions, fit_options
 from mmrtad.training.plan import pruning_steps
+from mmrtad.training.published import coco_checkpoint
 from mmrtad.training.recipe import load_recipe
 from mmrtad.training.run_data import has_data, split_for_run, validation_set
 from mmrtad.training.run_folder import claim, earlier_run
@@ -52,6 +54,8 @@ def compare(schedule: CompareOptions) -> str | None:
     entries = [_entry(model, schedule) for model in schedule.models]
     if len({entry.name.casefold() for entry in entries}) < len(entries):
         raise InputError("Two of the models have the same name; give each once.")
+    if schedule.weights and not any(run.weights for entry in entries for run in entry.runs):
+        raise InputError(f"--weights {schedule.weights} applies to none of these models.")
     entries[1:1] = _sweep(entries[0], schedule.sweep) if schedule.sweep else []
     # New runs take the split of one that is there already, so that one table can hold them all.
     begun = [folder for entry in entries for folder in entry.folders if earlier_run(folder)]
@@ -113,8 +117,12 @@ def _entry(model: str, schedule: CompareOptions) -> _Entry:
     find_config(model)
     name = Path(model).stem
     folders = [schedule.out / name / f"seed{seed}" for seed in dict.fromkeys(schedule.seeds)]
+    weights = schedule.weights
+    if weights == "coco" and not coco_checkpoint(load_config(model)):
+        logger.info(f"No COCO weights are known for {name}, so it starts as it always does.")
+        weights = None
     runs = [
-        fit_options(schedule, model=model, out=folder, seed=seed)
+        fit_options(schedule, model=model, out=folder, seed=seed, weights=weights)
         for folder, seed in zip(folders, dict.fromkeys(schedule.seeds), strict=True)
     ]
     return _Entry(name, folders, runs)

@@ -1,6 +1,8 @@
 """Loading a config, and setting its data and its input size."""
 
+import logging
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +11,17 @@ from mmengine import Config
 
 from mmrtad.compat.runner import LOADERS
 from mmrtad.datasets.label_dataset import LabelDataset
-from mmrtad.engine.checkpoints import input_size
+from mmrtad.engine.checkpoints import COUNTS_EPOCHS, input_size
+from mmrtad.engine.schedule import LOADING_STEPS
 from mmrtad.errors import InputError
 from mmrtad.labels.options import LabelOptions
 from mmrtad.structures.sizes import SIZE, STRIDE, is_size
-from mmrtad.training.model_zoo import find_config
+from mmrtad.training.model_zoo import CONFIGS, find_config
 from mmrtad.utils.options import AnyPaths
 from mmrtad.utils.paths import absolute_paths
+from mmrtad.utils.ranks import cores
+
+logger = logging.getLogger(__name__)
 
 _SIZE_ARGUMENTS = ("size", "scale", "img_scale", "crop_size")  # of mmdet's transforms and ours
 
@@ -31,12 +37,77 @@ def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) ->
         raise InputError(f"{path} is not a valid config: {error}.") from error
     for key, value in (overrides or {}).items():
         cfg.merge_from_dict({key: value})
+    _refuse_counting_in_steps(cfg)
+    if setting := _setting_beyond_batches(cfg):
+        use_stock_augmentation(cfg, because=setting)
     if (size := cfg.get("input_size")) is not None:
         if not is_size(size):
             raise InputError(f"{path}: input_size must be {SIZE.expected}, not {size!r}.")
         set_size(cfg, size)
         cfg.input_size = None  # the pipelines have it now, and a saved config may change them
     return cfg
+
+
+def _refuse_counting_in_steps(cfg: Config) -> None:
+    loop, saving = cfg.get("train_cfg") or {}, cfg.get("default_hooks", {}).get("checkpoint") or {}
+    if saving.get("type") == "AtomicCheckpointHook" and "max_iters" in loop:
+        raise InputError(f"{cfg.filename}: {COUNTS_EPOCHS}")
+
+
+def _cached_datasets(cfg: Config) -> list[dict]:
+    datasets = _datasets(cfg.get("train_dataloader"))
+    return [dataset for dataset in datasets if dataset.get("type") == "CachedLabelDataset"]
+
+
+def _own_steps(dataset: dict) -> list:
+    return [step for step in dataset.get("pipeline") or () if step["type"] not in LOADING_STEPS]
+
+
+def _setting_beyond_batches(cfg: Config) -> str | None:
+    """Name a setting that batched augmentation would pass over."""
+    if not (datasets := _cached_datasets(cfg)):
+        return None
+    settings = {
+        "pipeline": any(map(_own_steps, datasets)),
+        "batch_augments": (cfg.model.get("data_preprocessor") or {}).get("batch_augments"),
+        "final_pipeline": (cfg.get("default_hooks", {}).get("switch") or {}).get("final_pipeline"),
+    }
+    return next((name for name, value in settings.items() if value), None)
+
+
+def use_stock_augmentation(cfg: Config, because: str) -> None:
+    """Move a batched config to mmdet's transforms, and say so.
+
+    A `pipeline` that ends by packing is whole. Any other's steps join the end of both stages.
+    """
+    for dataset in _cached_datasets(cfg):
+        if cfg.model.get("context") or cfg.model.data_preprocessor.get("corrupt_prob"):
+            raise InputError(
+                f"{cfg.filename}: {because} needs mmdet's transforms,"
+                " which give neither model.context nor corrupt_prob."
+            )
+        stock = Config.fromfile(CONFIGS / "_base_" / "rtad_stock_augmentation.py")
+        set_size(stock, dataset["size"])
+        steps, switch = _own_steps(dataset), cfg.default_hooks.get("switch") or {}
+        if steps and steps[-1]["type"] == "PackDetInputs":
+            if not switch.get("final_pipeline"):
+                cfg.default_hooks.switch = None
+        else:
+            *first, packing = stock.train_dataloader.dataset.pipeline
+            dataset["pipeline"] = [*first, *steps, packing]
+            second = [*stock.default_hooks.switch.final_pipeline[:-1], *deepcopy(steps), packing]
+            switch["final_pipeline"] = switch.get("final_pipeline") or second
+        dataset["type"] = "LabelDataset"
+        for key in ("size", "cache_gb", "threads"):
+            dataset.pop(key, None)
+        cfg.train_dataloader.pop("collate_fn", None)
+        if not cfg.train_dataloader.get("num_workers"):
+            workers = min(stock.train_dataloader.num_workers, cores() - 1)
+            cfg.train_dataloader.update(num_workers=workers, persistent_workers=workers > 0)
+        logger.warning(
+            f"For {because}, {cfg.filename} trains with mmdet's transforms in place of batched"
+            " augmentation, whose options then have no effect; that is slower."
+        )
 
 
 def _with_inner(dataset: Any) -> Iterator[dict]:
@@ -90,7 +161,7 @@ def set_size(cfg: Config, size: int) -> None:
         raise InputError(f"{cfg.filename} has no LetterboxResize, so its size cannot be set.")
     datasets = _datasets(*map(cfg.get, LOADERS))
     pipelines = [dataset.get("pipeline") for dataset in datasets]
-    pipelines.append(cfg.get("default_hooks", {}).get("switch", {}).get("final_pipeline"))
+    pipelines.append((cfg.get("default_hooks", {}).get("switch") or {}).get("final_pipeline"))
     # All are read before any is written, as two pipelines may share a step.
     sizes = [
         (part, key, part[key])

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import torch
 from mmengine import Config
-from mmengine.dist import barrier, broadcast_object_list, is_main_process
+from mmengine.dist import barrier, broadcast_object_list, is_distributed, is_main_process
 
+from mmrtad.compat.devices import describe_device
 from mmrtad.compat.runner import isolated, resume_from
 from mmrtad.engine.checkpoints import input_size
 from mmrtad.engine.progress import HISTORY_FILE
+from mmrtad.errors import InputError
 from mmrtad.labels.loading import load_json
 from mmrtad.labels.reading import read_labels
 from mmrtad.labels.record import LabelSet
@@ -27,14 +29,15 @@ from mmrtad.training.identity import describe_run
 from mmrtad.training.options import FitOptions
 from mmrtad.training.placement import runnable_config
 from mmrtad.training.plan import Plan, plan_phases
+from mmrtad.training.published import with_stock_start
 from mmrtad.training.recipe import load_recipe
 from mmrtad.training.resuming import as_first_planned, resume
 from mmrtad.training.run_data import save_split, split_for_run, splits_known_to
-from mmrtad.training.run_folder import claim, earlier_run, is_finished
+from mmrtad.training.run_folder import RUN_FILE, claim, earlier_run, is_finished
 from mmrtad.training.run_of_0_2 import is_of_0_2, upgrade_record
 from mmrtad.training.runner import build_runner, start
 from mmrtad.training.summary import FitResult, write_summary
-from mmrtad.utils.files import write_atomically
+from mmrtad.utils.files import write_atomically, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -48,12 +51,14 @@ class Run:
     plan: Plan
     record: dict
     earlier: dict
+    may_shrink: bool  # its batch, which the user did not give
 
 
 @isolated()
 def fit(options: FitOptions) -> FitResult:
     """Read the labels, run each phase that is not finished, and write the summary."""
     check_options(options)
+    options = with_stock_start(options)
     device = start(options.device)
     labels = read_labels(options.data, options)
     labels = split_for_run(labels, options.out, splits_known_to(options.init, options))
@@ -79,7 +84,8 @@ def prepare(given: FitOptions, labels: LabelSet, device: torch.device) -> Run:
         plan, record = resume(plan, record, upgraded, given.batch)
     check_plan(plan)
     logger.info(_describe_context(plan))
-    return Run(plan, record, earlier)
+    logger.info(f"Training on {describe_device(device)}, in batches of {plan.options.batch}.")
+    return Run(plan, record, earlier, may_shrink=given.batch is None)
 
 
 def _describe_context(plan: Plan) -> str:
@@ -116,7 +122,8 @@ def execute(run: Run) -> FitResult:
                 _copy_phase(plan.options.trained / "train", out / "train")
         barrier()
         for phase in plan.phases:
-            _run_phase(plan, phase)
+            while not _run_phase(plan, phase):
+                plan = _with_half_the_batch(plan, run)
         if is_main_process() and not keeps_summary:
             verdict = write_summary(plan)
         barrier()
@@ -130,18 +137,40 @@ def _copy_phase(source: Path, folder: Path) -> None:
         write_atomically(folder / name, (source / name).read_bytes())
 
 
-def _run_phase(plan: Plan, phase: str) -> None:
+def _with_half_the_batch(plan: Plan, run: Run) -> Plan:
+    """Several ranks would have to agree first, and the others are waiting in a step."""
+    batch = plan.options.batch
+    assert batch is not None
+    if batch == 1 or not run.may_shrink or is_distributed():
+        advice = f"repeat the command with --batch {batch // 2}, and it goes on"
+        raise InputError(
+            f"The GPU ran out of memory at a batch of {batch};"
+            f" {advice if batch > 1 else 'free some, or use a smaller --size'}."
+        )
+    logger.warning(f"The GPU ran out of memory at a batch of {batch}; going on with {batch // 2}.")
+    gc.collect()
+    torch.cuda.empty_cache()
+    write_json(plan.options.out / RUN_FILE, run.record | {"latest_batch": batch // 2})
+    return replace(plan, options=replace(plan.options, batch=batch // 2))
+
+
+def _run_phase(plan: Plan, phase: str) -> bool:
+    """Run what is left of a phase. False if the GPU's memory ran out."""
     folder = plan.options.out.absolute() / phase
     if is_finished(folder):
         logger.info(f"{phase}: finished earlier")
-        return
+        return True
     checkpoint = folder / "last.pth"
     can_resume = checkpoint.exists()
     runner = build_runner(runnable_config(plan, phase), plan.labels, quiet=True)
     if can_resume:
         logger.info(f"{phase}: resuming from {checkpoint}")
         resume_from(runner, str(checkpoint))
-    runner.train()
+    try:
+        runner.train()
+    except torch.cuda.OutOfMemoryError:
+        return False
     del runner
     gc.collect()  # the Runner is full of cycles, and holds the image cache
     barrier()
+    return True

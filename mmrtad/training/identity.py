@@ -65,6 +65,8 @@ def _option(options: FitOptions, name: str) -> Any:
     if name == "model" and value is not None:
         path = find_config(value).resolve()
         return path.name if path.is_relative_to(CONFIGS.resolve()) else file_digest(path)
+    if name == "weights" and value == "coco":  # also beside a folder of that name
+        return value
     is_source = isinstance(value, Path) or (value is not None and name in _SOURCE_OPTIONS)
     return _content(value) if is_source else to_plain(value)
 

@@ -69,10 +69,12 @@ class FitOptions(ScheduleOptions):
     speedup: Annotated[float | None, Flag(_FACTOR, "prune until X times as fast on this CPU")] = (
         None
     )
-    init: Annotated[AnyPath | None, Flag(MODEL_FILE, "start from this model file, or trap")] = None
+    init: Annotated[
+        AnyPath | None, Flag(MODEL_FILE, "a model file, trap, or mmdet's checkpoint")
+    ] = None
     forget_classes: _ForgetClasses = False
     weights: Annotated[
-        str | None, Flag(TEXT, "the backbone's: a folder, a hub name, or none", "SOURCE")
+        str | None, Flag(TEXT, "coco, none, or the backbone's: a folder or a hub name", "SOURCE")
     ] = None
     teacher: Annotated[AnyPath | None, Flag(MODEL_FILE, "learn from this model file too")] = None
     pretrain_epochs: Annotated[int | None, Flag(COUNT, "first learn DINOv2's features")] = None
@@ -81,6 +83,7 @@ class FitOptions(ScheduleOptions):
         str | None, Flag(TEXT, "DINOv2's: a folder or a hub name", "SOURCE")
     ] = None
     seed: Annotated[int, Flag(SEED)] = 0
+    checkpoint: Path | None = None  # an `init` that stock mmdet saved
     # For sweeps: a run whose training this one shares, and a length for the pruning phase.
     # With a length, `keep=1` is a control that goes through all phases and loses no channel.
     # As in the paper, a sweep fine-tunes without a teacher, unless its config sets one's weights.
@@ -95,6 +98,9 @@ class CompareOptions(ScheduleOptions):
     models: Annotated[
         tuple[str, ...], Flag(TEXT, "names, configs or fit's folders", "MODEL", many=True)
     ]
+    weights: Annotated[
+        str | None, Flag(one_of("coco", "none"), "coco: for the models that have published ones")
+    ] = None
     seeds: Annotated[tuple[int, ...], Flag(SEED, many=True, alias="--seed")] = (0,)
     sweep: Annotated[
         tuple[float, ...], Flag(FRACTION, "prune the first model to each of these", many=True)

@@ -9,11 +9,13 @@ from copy import deepcopy
 
 from mmengine import Config
 
-from mmrtad.compat.runner import LOADERS, rename_config
+from mmrtad.compat.downloads import local_path
+from mmrtad.compat.runner import LOADERS, rename_config, spawns_workers
 from mmrtad.training.configs import label_datasets, set_data
 from mmrtad.training.plan import Plan, total_batch
 from mmrtad.training.run_data import is_split_as_read
 from mmrtad.training.run_folder import SPLIT_FILE
+from mmrtad.utils.ranks import cores
 
 _MAX_WORKERS = 8
 
@@ -39,6 +41,10 @@ def _set_paths(cfg: Config, plan: Plan, phase: str) -> None:
         cfg.load_from = str(out / names[names.index(phase) - 1] / "model.pth")
     elif options.init is not None:
         cfg.load_from = str(options.init.absolute())
+    elif options.checkpoint is not None:
+        cfg.load_from = str(options.checkpoint.absolute())
+    elif cfg.get("load_from"):
+        cfg.load_from = local_path(cfg.load_from)
     set_data(cfg, options.data, options)
     for dataset in label_datasets(*map(cfg.get, LOADERS)):
         dataset.pop("split_file", None)
@@ -46,6 +52,8 @@ def _set_paths(cfg: Config, plan: Plan, phase: str) -> None:
             dataset["split_file"] = str(out / SPLIT_FILE)
     if options.weights and "init_cfg" in cfg.model.backbone:
         cfg.model.backbone.init_cfg.checkpoint = _absolute_if_local(options.weights)
+    if isinstance(stated := cfg.model.backbone.get("init_cfg"), dict) and stated.get("checkpoint"):
+        stated["checkpoint"] = local_path(stated["checkpoint"])
     if phase == "pretrain" and options.unlabelled is not None:
         cfg.train_dataloader.dataset.unlabelled = os.path.abspath(options.unlabelled)
     for hook in cfg.get("custom_hooks") or ():
@@ -60,11 +68,13 @@ def _absolute_if_local(source: str) -> str:
 
 
 def _set_loaders(cfg: Config, plan: Plan) -> None:
-    for loader in filter(None, map(cfg.get, LOADERS)):
+    for name in filter(cfg.get, LOADERS):
+        loader, on_gpu = cfg[name], plan.device.type == "cuda"
         loader.batch_size = plan.options.batch
-        if plan.device.type == "cuda":
+        if on_gpu:
             loader.pin_memory = True
-            if loader.get("num_workers"):
-                loader.num_workers = min(_MAX_WORKERS, os.cpu_count() or 1)
-        else:  # the network needs every core, so worker processes would only cost memory
+        # On a CPU the network needs every core. A spawned worker imports the whole stack anew.
+        if not on_gpu or (spawns_workers(cfg) and name != "train_dataloader"):
             loader.update(num_workers=0, persistent_workers=False)
+        elif loader.get("num_workers"):
+            loader.num_workers = min(_MAX_WORKERS, cores())

@@ -11,6 +11,8 @@ import torch
 from mmengine import Config
 from mmengine.dist import get_world_size
 
+from mmrtad.compat.devices import free_gpu_bytes
+from mmrtad.datasets.label_dataset import passes_filter
 from mmrtad.engine.checkpoints import input_size
 from mmrtad.errors import InputError
 from mmrtad.labels.anchors import anchors_for
@@ -18,9 +20,12 @@ from mmrtad.labels.record import LabelSet
 from mmrtad.models.model_file import read_model_file, stands_alone
 from mmrtad.pruning.hook import steps_needed
 from mmrtad.training.configs import set_size
+from mmrtad.training.model_zoo import DEFAULT_MODEL
 from mmrtad.training.options import FitOptions
+from mmrtad.training.published import coco_checkpoint, follow_checkpoint
 
 _CPU_BATCH_BYTES = 5_100_000_000
+_GPU_MEMORY_FRACTION = 0.9  # of what is free; the rest is for cuDNN and fragments
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,7 @@ def _with_defaults(
     size, memory = input_size(recipe), _CPU_BATCH_BYTES
     assert size is not None
     if device.type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
+        memory = int(_GPU_MEMORY_FRACTION * free_gpu_bytes(device))
     largest_batch = max(2, memory // recipe.fit_cfg.bytes_per_pixel // size**2)
     images = len(labels.images("train"))
     epochs = options.epochs or recipe.train_cfg.max_epochs or default_epochs(images)
@@ -136,6 +141,17 @@ def _set_weights(cfg: Config, options: FitOptions) -> None:
         cfg.load_from = None
     if options.init is not None:
         _start_from_model(cfg)
+    elif options.checkpoint is not None:
+        _start_from_model(cfg)
+        cfg.load_from = str(options.checkpoint.absolute())
+    elif options.weights == "coco":
+        _start_from_model(cfg)
+        cfg.load_from = coco_checkpoint(cfg)
+        if cfg.load_from is None:
+            raise InputError(
+                f"No COCO weights are known for {options.model or DEFAULT_MODEL};"
+                " give a checkpoint with --init."
+            )
     elif options.weights == "none":
         backbone.pop("init_cfg", None)
         # A lower rate for the backbone is there to spare pretrained weights.
@@ -145,6 +161,7 @@ def _set_weights(cfg: Config, options: FitOptions) -> None:
         backbone.init_cfg = {**stated, "type": "Pretrained", "checkpoint": None}
     elif cfg.get("load_from"):
         backbone.pop("init_cfg", None)
+    follow_checkpoint(cfg, str(options.init) if options.init else cfg.get("load_from"))
 
 
 def _set_context(cfg: Config, options: FitOptions, labels: LabelSet) -> None:
@@ -198,6 +215,11 @@ def _training_phase(base: Config, epochs: int | None, labels: LabelSet, is_taugh
     return cfg
 
 
+def _set_second_stage(cfg: Config, share: float) -> None:
+    if cfg.default_hooks.get("switch"):
+        cfg.default_hooks.switch.final_share = share
+
+
 def _pretraining_phase(base: Config, options: FitOptions) -> Config:
     assert options.size is not None
     _require_batched(base, "Pretraining")
@@ -208,7 +230,7 @@ def _pretraining_phase(base: Config, options: FitOptions) -> Config:
     if options.unlabelled is not None:
         cfg.train_dataloader.dataset.type = "PretrainingDataset"
     cfg.model.data_preprocessor.mixup_prob = 0.0
-    cfg.default_hooks.switch.final_share = 0.0
+    _set_second_stage(cfg, share=0.0)
     cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
     cfg.find_unused_parameters = True  # the head
     return cfg
@@ -219,12 +241,14 @@ def _pruning_phase(base: Config, options: FitOptions, labels: LabelSet) -> Confi
     assert options.keep is not None
     cfg = _copy(base)
     steps = options.pruning_steps or pruning_steps(cfg, options.keep)
-    steps_per_epoch = math.ceil(len(labels.images("train")) / total_batch(options, labels))
+    filter_cfg = cfg.train_dataloader.dataset.get("filter_cfg") or {}
+    images = sum(passes_filter(image, filter_cfg) for image in labels.images("train"))
+    steps_per_epoch = max(1, math.ceil(images / total_batch(options, labels)))
     epochs = max(1, math.ceil(steps / steps_per_epoch))
     cfg.train_cfg.update(max_epochs=epochs, val_interval=epochs)
     flat = {"flat_share": 1.0, "peak": cfg.fit_cfg.pruning_lr}
     cfg.param_scheduler = [{"type": "FlatCosineLR", "by_epoch": False, **flat}]
-    cfg.default_hooks.switch.final_share = 1.0
+    _set_second_stage(cfg, share=1.0)
     cfg.default_hooks.pop("ema", None)
     if options.keep < 1:
         hook = {"type": "GroupFisherPruningHook", "size": options.size, **cfg.fit_cfg.pruning}

@@ -46,6 +46,8 @@ def load_recipe(options: FitOptions) -> Config:
         if "bbox_head" not in cfg.get("model", {}):
             raise InputError(f"{cfg.filename} does not describe a single-stage detector.")
         if (cfg.get("train_cfg") or {}).get("type") != "RTADTrainLoop":
+            if "fit_cfg" in cfg:
+                raise InputError(f"{cfg.filename}: fit needs train_cfg.type='RTADTrainLoop'.")
             logger.info(f"Of {cfg.filename}, only the network and its starting weights are used.")
             load_from = cfg.get("load_from")
             cfg = _around(cfg.model)
@@ -57,6 +59,7 @@ def load_recipe(options: FitOptions) -> Config:
         cfg.train_cfg.max_epochs = None  # the plan chooses them by the data's size
     complete_fit_cfg(cfg)
     _move_pruning_hook(cfg)
+    _keep_own_records(cfg)
     return cfg
 
 
@@ -76,6 +79,16 @@ def _move_pruning_hook(cfg: Config) -> None:
     cfg.fit_cfg.keep = cfg.fit_cfg.pruning.pop("keep", cfg.fit_cfg.keep)
 
 
+def _keep_own_records(cfg: Config) -> None:
+    """The report needs our model files and our metric, beside whatever the config asks for."""
+    saving = cfg.default_hooks.get("checkpoint") or {}
+    if saving.get("type") in (None, "CheckpointHook"):
+        cfg.default_hooks.checkpoint = {**saving, "type": "AtomicCheckpointHook"}
+    metrics = cfg.val_evaluator if isinstance(cfg.val_evaluator, list) else [cfg.val_evaluator]
+    if all(metric.get("type") != "LabelMetric" for metric in filter(None, metrics)):
+        cfg.val_evaluator = [*filter(None, metrics), {"type": "LabelMetric"}]
+
+
 def _around(model: Mapping) -> Config:
     """Our recipe around any single-stage network."""
     cfg = load_config(_RECIPE_BY_BACKBONE.get(model.get("backbone", {}).get("type"), "rtad"))
@@ -89,6 +102,7 @@ def _around(model: Mapping) -> Config:
         "data_preprocessor": {**preprocessor, "type": "BatchAugmenter", "pad_size_divisor": STRIDE},
     }
     cfg.fit_cfg.update(keep=1.0, kmeans_anchors=False)
+    cfg.pop("published", None)
     return cfg
 
 

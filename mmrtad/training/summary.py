@@ -74,7 +74,7 @@ def _start(plan: Plan) -> str:
     if plan.options.init:
         return "model file"
     if next(iter(plan.phases.values())).get("load_from"):
-        return "checkpoint"
+        return "COCO" if plan.options.weights == "coco" else "checkpoint"
     if "pretrain" in plan.phases:
         return "DINOv2"
     stated = plan.phases["train"].model.backbone.get("init_cfg")

@@ -43,6 +43,7 @@ class TestOptions(ToolOptions):
     checkpoint: Annotated[str, Flag(TEXT, metavar="CHECKPOINT")]
     _: KW_ONLY
     out: Annotated[str | None, Flag(TEXT, "dump the predictions to a .pkl", "FILE")] = None
+    tta: Annotated[bool, Flag(SWITCH, "merge with the mirrored picture's boxes")] = False
     show: Annotated[bool, Flag(SWITCH)] = False
     show_dir: Annotated[str | None, Flag(TEXT, metavar="DIR")] = None
     wait_time: Annotated[float, Flag(_SECONDS)] = 2

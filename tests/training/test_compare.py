@@ -25,13 +25,16 @@ TABLE_3 = {
     "tood-r101": (50.91, 103.65),
     "vfnet-r101": (51.60, 107.03),
 }
+# The paper leaves out two 256-wide layers over 8,525 priors: TOOD's reduce six stacked maps in a
+# matrix product, and VFNet's are deformable 3 x 3 convs.
+UNCOUNTED = {"tood-r101": 2 * 6 * 256**2 * 8525 / 1e9, "vfnet-r101": 2 * 9 * 256**2 * 8525 / 1e9}
 
 
 @pytest.mark.parametrize("name", TABLE_3)
 def test_baselines_have_the_papers_counts(name):
     detector = build(find_config(name), num_classes=50)
     millions = sum(parameter.numel() for parameter in detector.parameters()) / 1e6
-    gmacs = 25 * trace_detector(detector, 128).macs() / 1e9
+    gmacs = 25 * trace_detector(detector, 128).macs() / 1e9 - UNCOUNTED.get(name, 0)
     assert (millions, gmacs) == pytest.approx(TABLE_3[name], rel=0.02)
 
 
@@ -58,7 +61,7 @@ def test_yolox_has_the_same_ap_in_validation_and_eval(drawn, tmp_path):
     )
     config = derived_config(tmp_path, "yolox-s", model=narrow)
     (validated,) = tiny_fit(drawn, tmp_path / "out", model=config, epochs=20, batch=4)["phases"]
-    scored = evaluate(tmp_path / "out/model.pth", data=drawn).figures
+    scored = evaluate(tmp_path / "out/model.pth", data=drawn, backend="torch").figures
     assert validated["ar100"] > 1
     for key in ("ap", "ar100", "threshold"):
         assert scored[key] == pytest.approx(validated[key], rel=0.01)

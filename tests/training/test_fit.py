@@ -149,7 +149,7 @@ def test_pruned_file_alone_is_tested_fine_tuned_and_pruned_again_in_a_fresh_proc
     model = shutil.copyfile(fitted / "model.pth", tmp_path / "only.pth")
     data = write_yolo(tmp_path / "data", small_set())
     script = (
-        "import sys; from mmrtad.commands.main import main; main(sys.argv[1:5]); main(sys.argv[5:])"
+        "import sys; from mmrtad.commands.main import main; main(sys.argv[1:6]); main(sys.argv[6:])"
     )
     again = [
         "fit",
@@ -163,7 +163,9 @@ def test_pruned_file_alone_is_tested_fine_tuned_and_pruned_again_in_a_fresh_proc
         "--epochs=1",
         "--keep=0.98",
     ]
-    done = python("-c", script, "eval", model, "--data", drawn, *again, "--device=cpu")
+    done = python(
+        "-c", script, "eval", model, "--data", drawn, "--backend=torch", *again, "--device=cpu"
+    )
     assert re.search(rf"AP +{phases(fitted)[-1]['ap']:.1f}", done.stdout)
     assert "all but its class predictors" in done.stdout
     assert (
@@ -202,9 +204,9 @@ def test_two_ranks_fit_and_score_as_one_process_scores(drawn, tmp_path):
     assert done.stdout.count("No problems found") == 1
     trained, _, tuned = phases(tmp_path)
     assert tuned["params"] < trained["params"] and tuned["ap"] > 0
-    assert evaluate(tmp_path / "model.pth", data=drawn).figures["ap"] == pytest.approx(
-        tuned["ap"], abs=0.05
-    )
+    assert evaluate(tmp_path / "model.pth", data=drawn, backend="torch").figures[
+        "ap"
+    ] == pytest.approx(tuned["ap"], abs=0.05)
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,10 @@ def attempt(drawn, tmp_path, monkeypatch):
         (dict(distillation=None), "custom_hooks in the finetune phase"),
         (dict(custom_hooks=[dict(type="EmptyCacheHook")]), "None, not EmptyCacheHook"),
         (dict(default_hooks=dict(switch=dict(final_share=0.5))), "final_share"),
-        (dict(train_dataloader=dict(dataset=dict(pipeline=[dict(type="RandomFlip")]))), "pipeline"),
+        (
+            dict(train_dataloader=dict(dataset=dict(pipeline=[dict(type="RandomFlip")]))),
+            "other train_dataloader",
+        ),
         (dict(optim_wrapper=dict(optimizer=dict(lr=0.1))), "lr 0.008, not 0.1"),
     ],
 )

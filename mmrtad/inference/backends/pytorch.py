@@ -1,6 +1,7 @@
 """Running a model file's network in PyTorch, on any device."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import groupby
 from threading import Lock
@@ -10,8 +11,9 @@ import torch
 from mmdet.models import TOODHead
 from torch import Tensor
 
-from mmrtad.compat.devices import has_native_bf16
+from mmrtad.compat.devices import has_native_bf16, without_tf32
 from mmrtad.deploy.network import PixelNetwork
+from mmrtad.errors import InputError
 from mmrtad.inference.backends.base import Backend
 from mmrtad.models.layers.depthwise import LargeDepthwiseConv
 
@@ -50,6 +52,8 @@ class TorchBackend(Backend):
             network.bfloat16()
         self._waiting: list[_Request] = []
         self._busy = Lock()
+        self._max_batch = _MAX_BATCH
+        self._thread = ThreadPoolExecutor(1)  # each thread would have cuDNN plan for itself
         self._graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Tensor, tuple]] = {}
 
     def __call__(self, pixels: np.ndarray, alone: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -76,6 +80,29 @@ class TorchBackend(Backend):
             return [a for _, alike in groupby(images, np.shape) for a in self._answer([*alike])]
 
     def _answer(self, alike: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+        if self.streams == 1:
+            return self._run(alike)
+        return self._thread.submit(self._run_within_memory, alike).result()
+
+    def _run_within_memory(self, alike: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Run in powers of two, since cuDNN plans anew for each shape, and halve if need be."""
+        answers: list[tuple[np.ndarray, np.ndarray]] = []
+        while rest := alike[len(answers) :]:
+            count = min(self._max_batch, len(rest))
+            padding = [rest[0]] * ((1 << (count - 1).bit_length()) - count)
+            try:
+                answers += self._run(rest[:count] + padding)[:count]
+            except torch.cuda.OutOfMemoryError as error:
+                if count == 1:
+                    raise InputError(
+                        f"{self.device} has too little free memory for one picture;"
+                        " use a smaller --size, or --device cpu."
+                    ) from error
+                self._max_batch = (count + len(padding)) // 2
+                self.release()
+        return answers
+
+    def _run(self, alike: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
         outputs = self.forward(torch.from_numpy(np.stack(alike)))
         boxes, scores = (output.cpu().numpy() for output in outputs)
         return list(zip(boxes, scores, strict=True))
@@ -88,7 +115,8 @@ class TorchBackend(Backend):
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         """A batch's boxes and scores, on the device, and valid until the next call."""
         if not self.uses_graphs:
-            return self.network(pixels.to(self.device))
+            with without_tf32():
+                return self.network(pixels.to(self.device))
         count = len(pixels)
         shape = torch.Size([1 << (count - 1).bit_length(), *pixels.shape[1:]])
         with torch.cuda.device(self.device):  # each thread has a current device of its own

@@ -11,6 +11,10 @@ from mmrtad.errors import InputError
 from mmrtad.models.backbones.freezing import hold_norm_statistics
 
 _WEIGHTS_FILE = "model.safetensors"
+_REVISIONS = {  # so that a default gives the same run in years to come
+    "timm/mobilenetv4_conv_small.e2400_r224_in1k": "331fb803779522b685cf942e15f914fb6741c1eb",
+    "timm/vit_small_patch14_dinov2.lvd142m": "4610ca143709d58a633b6397a74412c2c3842454",
+}
 
 
 def pretrained_state(source: str) -> dict[str, Tensor]:
@@ -21,10 +25,14 @@ def pretrained_state(source: str) -> dict[str, Tensor]:
 
     path = Path(source, _WEIGHTS_FILE)
     try:
-        return load_file(path if path.parent.is_dir() else hf_hub_download(source, _WEIGHTS_FILE))
+        if not path.parent.is_dir():
+            return load_file(
+                hf_hub_download(source, _WEIGHTS_FILE, revision=_REVISIONS.get(source))
+            )
+        return load_file(path)
     except SafetensorError as error:
         raise InputError(f"{path} is damaged: {error}.") from error
-    except (OSError, ValueError) as error:
+    except Exception as error:  # the hub's client has error classes of its own
         if path.parent.is_dir():
             raise InputError(f"{source} holds no {_WEIGHTS_FILE}.") from error
         raise InputError(

@@ -1,16 +1,27 @@
 """From any supported head's raw maps to one form: a box and class scores for every prior."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from mmdet.models import RTMDetHead, RTMDetSepBNHead, TOODHead, VFNetHead, YOLOV3Head, YOLOXHead
+from mmdet.models import (
+    RetinaHead,
+    RTMDetHead,
+    RTMDetSepBNHead,
+    TOODHead,
+    VFNetHead,
+    YOLOV3Head,
+    YOLOXHead,
+)
+from mmdet.models.task_modules import DeltaXYWHBBoxCoder
 from torch import Tensor
 
 from mmrtad.errors import InputError
 from mmrtad.models.dense_heads.shared_head import Levels, SharedHead, flatten_levels
 
 _MAX_LOG_SIZE = 10.0  # far beyond any image, and finite in fp16 after exp
+_MAX_LOG_RATIO = math.log(1000 / 16)  # of a box's side to its anchor's, as in mmdet
 
 
 def decode(head: Any, outputs: Sequence) -> tuple[Tensor, Tensor]:
@@ -75,6 +86,19 @@ def _yolov3(head: YOLOV3Head, levels: Levels) -> tuple[Tensor, Tensor]:
     return boxes, flat[..., 5:].sigmoid() * flat[..., 4:5].sigmoid()
 
 
+def _retina(head: RetinaHead, logits: Levels, deltas: Levels) -> tuple[Tensor, Tensor]:
+    if not (head.use_sigmoid_cls and type(head.bbox_coder) is DeltaXYWHBBoxCoder):
+        raise InputError("mmrtad decodes RetinaHead only with sigmoids and DeltaXYWHBBoxCoder.")
+    count, coder = logits[0].shape[0], head.bbox_coder
+    moves = flatten_levels(deltas).reshape(count, -1, 4).unbind(-1)
+    scaled = [x * std + mean for x, std, mean in zip(moves, coder.stds, coder.means, strict=True)]
+    shifts, log_sizes = torch.stack(scaled, dim=-1).split(2, dim=-1)
+    low, high = _priors(head, logits).split(2, dim=-1)
+    log_sizes = log_sizes.clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO)
+    boxes = _corners((low + high) / 2, high - low, shifts * (high - low), log_sizes)
+    return boxes, flatten_levels(logits).reshape(count, -1, head.num_classes).sigmoid()
+
+
 def _corners(centres: Tensor, sizes: Tensor, shifts: Tensor, log_sizes: Tensor) -> Tensor:
     half = log_sizes.clamp(max=_MAX_LOG_SIZE).exp() * (sizes / 2)
     return torch.cat([centres + shifts - half, centres + shifts + half], dim=-1)
@@ -82,6 +106,7 @@ def _corners(centres: Tensor, sizes: Tensor, shifts: Tensor, log_sizes: Tensor) 
 
 DECODERS: dict[type, Callable[..., tuple[Tensor, Tensor]]] = {
     SharedHead: _shared,
+    RetinaHead: _retina,
     YOLOXHead: _yolox,
     YOLOV3Head: _yolov3,
     TOODHead: _tood,

@@ -183,11 +183,13 @@ def measure(args: argparse.Namespace) -> dict:
     elif kind == "stock":
         import mmrtad  # noqa: F401
 
-        figures = time_runner(stock_config(args, model), STOCK_STEPS, args.epochs)
+        figures = time_runner(stock_config(args, model), args.steps or STOCK_STEPS, args.epochs)
     else:
         cfg = our_config(args, model, "prune" if "prune" in variants else "train")
         if "graphs" in variants:
             cfg.train_cfg.compile = dict(mode="reduce-overhead")
+        if "fp16" in variants:
+            cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
         for method in {"plain", "subgrids", "triton"}.intersection(variants):
             cfg.model.backbone.large_kernels = method
         figures = time_runner(cfg, args.steps, args.epochs)
@@ -208,12 +210,12 @@ def main() -> None:
         "contenders",
         nargs="*",
         default=CONTENDERS,
-        help="stock:MODEL, ultralytics:yolov8s, ours:MODEL[:prune][:graphs][:subgrids|:triton]",
+        help="stock:MODEL, ultralytics:yolov8s, ours:MODEL[:prune|graphs|fp16|subgrids|triton]",
     )
     parser.add_argument("--size", type=int, default=256)
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--epochs", type=int, default=1, help="of several, the first is not timed")
-    parser.add_argument("--steps", type=int, help="time ours over this many steps instead")
+    parser.add_argument("--steps", type=int, help="time over this many steps instead")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--peer-python", default=sys.executable, help="one that has Ultralytics")
     parser.add_argument("--one", help=argparse.SUPPRESS)

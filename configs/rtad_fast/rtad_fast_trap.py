@@ -3,7 +3,7 @@
 _base_ = "rtad_fast.py"
 
 input_size = 320
-train_cfg = dict(max_epochs=30)
+train_cfg = dict(max_epochs=20)
 train_dataloader = dict(batch_size=16)
 model = dict(
     context=dict(type="ContextFusion"),

@@ -167,6 +167,7 @@ def _records(
             areas[own],
             header.fingerprint,
             has_person=entry.has_person,
+            original=entry.original,
             stated=Stated(entry.split, entry.location, entry.sequence),
         )
     return images

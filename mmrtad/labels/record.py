@@ -40,6 +40,7 @@ class LabelledImage:
     has_person: bool = False  # by a box or tag, even one that is not kept
     stated: Stated = field(default=Stated())
     appearance: bytes = b""  # one `survey.appearance.APPEARANCE`
+    original: str | None = None  # where it lay among its camera's frames, if it is a sorted copy
 
     @property
     def has_objects(self) -> bool:

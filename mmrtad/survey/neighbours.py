@@ -31,6 +31,7 @@ class Labelled(Protocol):
     """An image of a labelled set, as far as its neighbours go."""
 
     path: str
+    original: str | None
     sequence: str | None
     frame: int | None
 
@@ -40,9 +41,10 @@ def labelled_series(images: Sequence[Labelled]) -> list[list[int]]:
 
     That matters where the names say nothing, as in sets whose files are named by a hash.
     """
-    folders = [os.path.dirname(image.path) for image in images]
+    paths = [image.original or image.path for image in images]
+    folders = [os.path.dirname(path) for path in paths]
     bursts: dict[object, list[int]] = {}
-    for index in sorted(range(len(images)), key=lambda index: camera_order(images[index].path)):
+    for index in sorted(range(len(images)), key=lambda index: camera_order(paths[index])):
         bursts.setdefault((folders[index], images[index].sequence or index), []).append(index)
     order = [i for own in bursts.values() for i in sorted(own, key=lambda i: images[i].frame or 0)]
     return [list(series) for _, series in groupby(order, folders.__getitem__)]

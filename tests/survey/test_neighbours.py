@@ -33,5 +33,8 @@ def test_a_series_is_a_folder_in_the_cameras_order():
 
 def test_labels_order_files_whose_names_say_nothing():
     rows = [("0f", "x", 2), ("3a", "y", 1), ("9c", "x", 1), ("d1", "y", 0), ("e5", None, None)]
-    images = [SimpleNamespace(path=f"all/{name}.jpg", sequence=s, frame=f) for name, s, f in rows]
+    images = [
+        SimpleNamespace(original=None, path=f"all/{name}.jpg", sequence=s, frame=f)
+        for name, s, f in rows
+    ]
     assert labelled_series(images) == [[2, 0, 3, 1, 4]]

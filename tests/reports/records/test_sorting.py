@@ -15,6 +15,7 @@ import mmrtad
 from mmrtad.errors import InputError
 from mmrtad.labels.options import LabelOptions
 from mmrtad.labels.reading import read_labels
+from mmrtad.survey.neighbours import labelled_series
 
 FAINT = (0.5, 0.5, 0.25, 0.25)
 ENTRIES = [
@@ -199,3 +200,4 @@ def test_a_burst_stays_whole_and_in_order_across_the_folders(tmp_path):
     images = sorted(read_labels(tmp_path / "s").images(), key=lambda image: image.frame)
     assert [os.path.basename(image.path) for image in images] == [f"{i}.jpg" for i in range(6)]
     assert len({image.sequence for image in images}) == 1
+    assert labelled_series(images) == [list(range(6))]

@@ -9,7 +9,9 @@ import mmrtad
 # isort: split
 import mmcv
 import mmdet.apis
+import mmengine
 import torch
+from mmengine.logging import HistoryBuffer
 
 from mmrtad.commands.main import main
 from mmrtad.utils.toy_data import draw_data_set
@@ -26,6 +28,12 @@ with tempfile.TemporaryDirectory() as scratch:
     detector = mmdet.apis.init_detector(config, model, device="cpu")
     assert len(mmdet.apis.inference_detector(detector, str(data / "val/0000.jpg")).pred_instances)
     assert len(mmrtad.Detector(model, threshold=0.05)(data / "val/0000.jpg"))
+    # A checkpoint as MMEngine saves one, whose logs older weights-only loaders refuse.
+    state = torch.load(out / "train/model.pth", weights_only=True)["state_dict"]
+    stock = {"state_dict": state, "message_hub": {"loss": HistoryBuffer([1.0], [1])}}
+    torch.save(stock, start := Path(scratch, "epoch_1.pth"))
+    short = ["--model=rtad_demo.py", "--size=64", "--epochs=1", "--keep=1", f"--init={start}"]
+    main(["fit", f"--data={data}", f"--out={out}3", *short])
     # The paper's config, for the stock transforms.
     main(
         [
@@ -39,5 +47,7 @@ with tempfile.TemporaryDirectory() as scratch:
         ]
     )
 
-versions = ", ".join(f"{module.__name__} {module.__version__}" for module in (torch, mmcv, mmdet))
+versions = ", ".join(
+    f"{module.__name__} {module.__version__}" for module in (torch, mmengine, mmcv, mmdet)
+)
 print(f"smoke test passed with {versions}: AP50 {tuned['ap50']:.0f}")

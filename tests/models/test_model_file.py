@@ -45,7 +45,7 @@ def test_starting_weights_are_not_recorded(model_file):
             ),
             "no architecture",
         ),
-        (lambda c: c.update(format_version=2), "newer mmrtad"),
+        (lambda c: c.update(format_version=3), "newer mmrtad"),
         (lambda c: c.pop("format"), "not an mmrtad model"),
         (lambda c: c.pop("architecture"), "damaged"),
         (lambda c: c["state_dict"].popitem(), "lack"),

@@ -166,6 +166,10 @@ def main() -> None:
     parser.add_argument("--one", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.one:
+        if "yolo26n" not in args.one:  # the peer's environment need not have mmdet
+            from mmrtad.compat.stack import load_stack
+
+            load_stack()
         kind, *parts = args.one.split(":")
         figures = time_prediction(args, *parts) if kind == "predict" else step_each_model(args)
         (args.out / "figures.json").write_text(json.dumps(figures), encoding="utf-8")

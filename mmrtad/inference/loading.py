@@ -29,10 +29,16 @@ def load_model(path: Path, runtime: RuntimeOptions) -> tuple[Backend, ModelMetad
     return backend, replace(metadata, size=runtime.size or metadata.size, threshold=threshold)
 
 
+def _refuse_unused_precision(backend: str, runtime: RuntimeOptions) -> None:
+    if backend == "onnxruntime" and runtime.precision == "half":
+        raise InputError("ONNX Runtime runs only in fp32 here; for half, use another --backend.")
+
+
 def _load_exported(path: Path, runtime: RuntimeOptions) -> tuple[Backend, ModelMetadata]:
     if runtime.device not in ("auto", "cpu"):
         raise InputError(f"{path} runs on the CPU; for {runtime.device}, give the .pth model file.")
     name = runtime_for(path.suffix, runtime.backend)
+    _refuse_unused_precision(name, runtime)
     if any(part.stat().st_size > _MAX_EXPORT_BYTES for part in model_parts(path)):
         raise InputError(f"{path} is larger than the limit of {_MAX_EXPORT_BYTES >> 30} GiB.")
     graph, *weights = (part.read_bytes() for part in model_parts(path))
@@ -62,6 +68,7 @@ def _load_model_file(path: Path, runtime: RuntimeOptions) -> tuple[Backend, Mode
         if device.type != "cpu" or not (find_spec(name) and find_spec("onnx")):
             name = "torch"
     if name != "torch":
+        _refuse_unused_precision(name, runtime)
         from mmrtad.deploy.onnx_graph import to_onnx
         from mmrtad.deploy.parity import check_parity
 

@@ -3,14 +3,14 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 
 import numpy as np
 
-from mmrtad.survey.appearance import appearances, grey_thumbnail, likeness_to_previous
+from mmrtad.survey.appearance import grey_thumbnail, likeness_to_previous
 from mmrtad.survey.stations import is_numbered, station_of
 from mmrtad.utils.images import Header, inspect_image
 
@@ -44,18 +44,6 @@ def look_at(path: str) -> tuple[Header, bytes] | str:
         return header
     assert header.thumbnail is not None
     return header._replace(thumbnail=None), grey_thumbnail(header.thumbnail)
-
-
-def survey_files(paths: Iterable[str], root: str, species: Collection[str] = ()) -> list[Capture]:
-    """Survey image files that have no labels. Unreadable ones are left out."""
-    captures, thumbnails = [], []
-    for path in paths:
-        if not isinstance(seen := look_at(path), str):
-            header, thumbnail = seen
-            captures.append(Capture(path, root, time=header.taken, camera=header.camera))
-            thumbnails.append(thumbnail)
-    survey(captures, appearances(thumbnails), species)
-    return captures
 
 
 def survey(captures: Sequence[Capture], looks: np.ndarray, species: Collection[str] = ()) -> None:

@@ -81,6 +81,17 @@ def test_a_result_knows_its_names_and_draws_itself(exported, drawn):
     assert np.array_equal(detector(original)[:1].plot(), result.plot())
 
 
+def test_half_precision_takes_effect_or_is_refused(exported):
+    with pytest.raises(InputError, match="only in fp32"):
+        mmrtad.Detector(exported, backend="onnxruntime", precision="half")
+
+
+def test_a_detector_leaves_the_hosts_allocator_alone(fitted, drawn, monkeypatch):
+    monkeypatch.setattr("ctypes.CDLL", lambda *a, **k: pytest.fail("libc was opened"))
+    detector = mmrtad.Detector(fitted / "model.pth", backend="torch", threshold=0.02)
+    assert len(detector(drawn / "val/0001.jpg"))
+
+
 def test_a_signal_is_safe_after_detectors_are_dropped(exported):
     script = """
 import mmrtad, signal, sys

@@ -9,6 +9,18 @@ from mmrtad.survey.captures import Capture, look_at, survey
 from mmrtad.survey.stations import station_of
 
 
+def survey_files(paths, root, species=()):
+    """Survey image files that have no labels. Unreadable ones are left out."""
+    captures, thumbnails = [], []
+    for path in paths:
+        if not isinstance(seen := look_at(path), str):
+            header, thumbnail = seen
+            captures.append(Capture(path, root, time=header.taken, camera=header.camera))
+            thumbnails.append(thumbnail)
+    survey(captures, appearances(thumbnails), species)
+    return captures
+
+
 @pytest.mark.parametrize(
     ("path", "station"),
     [
@@ -24,18 +36,6 @@ from mmrtad.survey.stations import station_of
         ("../elsewhere", None),
     ],
 )
-def survey_files(paths, root, species=()):
-    """Survey image files that have no labels. Unreadable ones are left out."""
-    captures, thumbnails = [], []
-    for path in paths:
-        if not isinstance(seen := look_at(path), str):
-            header, thumbnail = seen
-            captures.append(Capture(path, root, time=header.taken, camera=header.camera))
-            thumbnails.append(thumbnail)
-    survey(captures, appearances(thumbnails), species)
-    return captures
-
-
 def test_station_of_a_path(path, station):
     assert station_of(f"card/{path}/1.jpg", "card", ["zebra", "Gnu"]) == station
 

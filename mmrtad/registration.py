@@ -5,21 +5,14 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from pkgutil import iter_modules
 from types import ModuleType
 
+# Every module in these folders of `models` is imported, so a new part needs no entry here.
+_PART_FOLDERS = ("task_modules", "backbones", "necks", "losses", "dense_heads")
 COMPONENT_MODULES = (
-    "models.task_modules.assigner",
-    "models.backbones.darknet",
     "models.context_fusion",
     "models.detector",
-    "models.necks.dynamic_head",
-    "models.dense_heads.shared_head",
-    "models.necks.lean_pan",
-    "models.losses.dense",
-    "models.backbones.lsknet",
-    "models.necks.mobilevit_pooling",
-    "models.necks.skipping_necks",
-    "models.backbones.timm_backbone",
     "datasets.batch_augment",
     "datasets.cached_dataset",
     "datasets.label_dataset",
@@ -55,6 +48,10 @@ def register_with_mmdet() -> None:
 
 def _register() -> None:
     import_module("mmrtad.compat.stack").patch_stack()
+    for folder in _PART_FOLDERS:
+        package = import_module(f"mmrtad.models.{folder}")
+        for module in iter_modules(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
     for name in COMPONENT_MODULES:
         import_module(f"mmrtad.{name}")
 

@@ -49,7 +49,7 @@ def table(path):
 
 
 def test_from_labels_to_results(follow, tmp_path):
-    follow("README.md", "CARD")
+    follow("README.md", "mmrtad fit")
     assert phases(tmp_path / "runs/first") == ["train", "prune", "finetune"]
     assert len({row["file"] for row in table(tmp_path / "results.csv")}) == 9
     assert "finetune: finished earlier" in follow("docs/training.md", "mmrtad eval")

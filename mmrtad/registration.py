@@ -36,10 +36,14 @@ COMPONENT_MODULES = (
 
 def register_with_mmdet() -> None:
     """Register now if the OpenMMLab stack is loaded, or else as soon as mmdet is."""
-    if "mmpretrain.registry" in sys.modules:
-        _register_with_mmpretrain()
-    else:
-        sys.meta_path.insert(0, _AfterImport("mmpretrain.registry", _register_with_mmpretrain))
+    for name, action in (
+        ("mmpretrain.registry", _register_with_mmpretrain),
+        ("mmpretrain.utils.dependency", _skip_multimodal_models),
+    ):
+        if name in sys.modules:
+            action()
+        else:
+            sys.meta_path.insert(0, _AfterImport(name, action))
     if "mmengine" in sys.modules:
         _register()
     else:
@@ -64,6 +68,13 @@ def _register_with_mmpretrain() -> None:
         return import_module("mmrtad.models.backbones.lsknet").LSKNet(**options)
 
     sys.modules["mmpretrain.registry"].MODELS.register_module("LSKNet", force=True, module=build)
+
+
+def _skip_multimodal_models() -> None:
+    """mmpretrain's BLIP cannot be defined under transformers 5, and takes `mmdet.models` along."""
+    dependency = vars(sys.modules["mmpretrain.utils.dependency"])
+    if dependency["satisfy_requirement"]("transformers>=5"):
+        dependency["WITH_MULTIMODAL"] = False
 
 
 class _AfterImport:

@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from mmrtad.commands.export import export
     from mmrtad.commands.fit import fit
     from mmrtad.commands.records import records
+    from mmrtad.commands.watch import watch
     from mmrtad.inference.detector import Detector
 
-__all__ = ["Detector", "check", "detect", "errors", "evaluate", "export", "fit", "records"]
+__all__ = ["Detector", "check", "detect", "errors", "evaluate", "export", "fit", "records", "watch"]
 __version__ = "0.3.0"
 
 

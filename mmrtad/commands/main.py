@@ -15,6 +15,7 @@ from mmrtad import __version__
 from mmrtad.errors import InputError, TrainingDivergedError, UnreadFilesError, as_input_errors
 from mmrtad.utils.options import PATH, SWITCH, Options, flag_name, flags_of
 from mmrtad.utils.ranks import current_rank
+from mmrtad.utils.urls import hide_camera_url
 
 # Each command's module has `main(flags)`. The annotation of `flags` gives its options, and the
 # first line of its docstring the summary.
@@ -25,6 +26,7 @@ _MODULES = {
     "eval": "evaluate",
     "export": "export",
     "detect": "detect",
+    "watch": "watch",
     "records": "records",
     "compare": "compare",
     "levels": "levels",
@@ -41,7 +43,7 @@ _INSTALLS = {
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message} (see --help).\n")
+        self.exit(2, f"{self.prog}: {hide_camera_url(message)} (see --help).\n")
 
 
 class _StoreOnce(Action):

@@ -1,0 +1,1 @@
+"""`watch`: from a live camera to a line for each arrival and departure."""

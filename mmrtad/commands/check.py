@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from mmrtad.labels.options import Data, LabelOptions
+from mmrtad.structures.sizes import DEFAULT_SIZE, SIZE
 from mmrtad.utils.files import atomic_file, check_output, contains, write_atomically
 from mmrtad.utils.options import PATH, SWITCH, AnyPath, Flag, takes
 
@@ -22,6 +23,9 @@ class CheckOptions(LabelOptions):
 
     data: Data
     _: KW_ONLY
+    size: Annotated[
+        int, Flag(SIZE, f"say if the animals are too small for it (default: {DEFAULT_SIZE})")
+    ] = DEFAULT_SIZE
     sheet: Annotated[
         AnyPath | None, Flag(PATH, "draw pictures with their boxes in a .jpg or .png", "FILE")
     ] = None
@@ -52,7 +56,7 @@ def _check(options: CheckOptions) -> "LabelSummary":
         table = image_list(labels)
         encoding = "ascii" if table.isascii() else "utf-8-sig"  # Excel needs the mark for accents
         write_atomically(options.list, table.encode(encoding, "surrogateescape"))
-    return summarise(labels)
+    return summarise(labels, options.size)
 
 
 def _write_sheet(labels: "LabelSet", path: Path) -> None:

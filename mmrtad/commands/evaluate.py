@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, asdict, dataclass, replace
 from typing import TYPE_CHECKING, Annotated
 
 from mmrtad.commands.process import prepare_for_model
-from mmrtad.inference.options import RuntimeOptions
+from mmrtad.inference.options import TileOptions
 from mmrtad.labels.options import Data, LabelOptions
 from mmrtad.structures.ready_models import MODEL
 from mmrtad.utils.files import check_output, contains
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class EvalOptions(RuntimeOptions, LabelOptions):
+class EvalOptions(TileOptions, LabelOptions):
     """The options of `evaluate`."""
 
     model: Annotated[AnyPath, Flag(MODEL, "a .pth, .onnx or .xml file, or trap")]
@@ -61,7 +61,7 @@ def _evaluate(options: EvalOptions) -> EvalResult:
     backend, metadata = load_model(options.model, options)
     labels = read_labels(options.data, options)
     split, images, notes = select_images(labels, metadata, options.split)
-    evaluation = score(backend, metadata, images, labels.classes)
+    evaluation = score(backend, metadata, images, labels.classes, tile=options.tile)
     summary = replace(summarise(labels), notes=notes)
     if options.report is not None:
         from mmrtad.reports.page import write_report
@@ -69,10 +69,15 @@ def _evaluate(options: EvalOptions) -> EvalResult:
         options.report.parent.mkdir(parents=True, exist_ok=True)
         write_report(options.report, evaluation, summary, metadata.size)
     figures = evaluation.scores()
-    figures |= {"split": split, "size": metadata.size, "backend": backend.name}
+    figures |= {
+        "split": split,
+        "size": metadata.size,
+        "tile": options.tile,
+        "backend": backend.name,
+    }
     if options.corrupted:
         figures["corrupted"] = {
-            kind: score(backend, metadata, images, labels.classes, kind).summary()
+            kind: score(backend, metadata, images, labels.classes, kind, options.tile).summary()
             for kind in CORRUPTIONS
         }
     figures["notes"] = [*summary.notes, *metadata.caveats]
@@ -103,9 +108,10 @@ def _describe(result: EvalResult) -> str:
     rows = [[title, figures[key]] for key, title in titles.items() if figures.get(key) is not None]
     rows += [[f"AP, {kind}", own["ap"]] for kind, own in figures.get("corrupted", {}).items()]
     rows += [[f"AP of {name}", ap] for name, ap in result.per_class.items()]
+    tiles = f", whole and in tiles of {figures['tile']} px" if figures["tile"] else ""
     heading = (
-        f"{figures['images']} pictures ({figures['split']}) at {figures['size']} px; animal from a"
-        f" score of {figures['threshold']:.2f}, empty below {figures['empty_threshold']:.3f}"
+        f"{figures['images']} pictures ({figures['split']}) at {figures['size']} px{tiles}; animal"
+        f" from a score of {figures['threshold']:.2f}, empty below {figures['empty_threshold']:.3f}"
     )
     table = text_table([[title, "no boxes" if x is None else f"{x:.1f}"] for title, x in rows])
     notes = figures["notes"]

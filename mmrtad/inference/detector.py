@@ -11,11 +11,10 @@ from PIL import Image
 
 from mmrtad.errors import InputError, as_input_errors
 from mmrtad.inference.loading import load_model
-from mmrtad.inference.options import RuntimeOptions
+from mmrtad.inference.options import TileOptions
 from mmrtad.inference.predictor import Predictor, View
 from mmrtad.structures.categories import one_for_each_object
 from mmrtad.structures.detections import Detections
-from mmrtad.structures.letterbox import Letterbox
 from mmrtad.structures.outcomes import outcome
 from mmrtad.structures.ready_models import MODEL
 from mmrtad.utils.images import read_image
@@ -34,6 +33,7 @@ class Detector:
     Args:
         threshold: The least score to return. The default is the model's.
         size: The longer side at which images are looked at. The default is the model's.
+        tile: Also look at larger images in tiles with this side, in their own pixels.
         backend: `auto`, `torch`, `openvino` or `onnxruntime`.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         precision: `auto` is bf16 in OpenVINO on a CPU that has it, and else `fp32`. `half` is
@@ -49,17 +49,23 @@ class Detector:
         *,
         threshold: float | None = None,
         size: int | None = None,
+        tile: int | None = None,
         backend: str = "auto",
         device: str = "auto",
         precision: str = "auto",
     ) -> None:
-        options = RuntimeOptions(
-            threshold=threshold, size=size, backend=backend, device=device, precision=precision
+        options = TileOptions(
+            threshold=threshold,
+            size=size,
+            tile=tile,
+            backend=backend,
+            device=device,
+            precision=precision,
         )
         with as_input_errors():
             engine, metadata = load_model(MODEL.convert(path), options)
         floor = metadata.empty_threshold or metadata.threshold
-        self._predictor = Predictor(engine, metadata, floor, metadata.threshold)
+        self._predictor = Predictor(engine, metadata, floor, metadata.threshold, options.tile)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -105,7 +111,7 @@ class Detector:
             view = self._predictor.view(*self._predictor.read_or_refuse(os.fspath(image)))
             return _Read(view, partial(read_image, os.path.abspath(image)))
         if isinstance(image, np.ndarray) and _is_rgb(image):
-            letterbox = Letterbox((image.shape[1], image.shape[0]), self.size)
+            letterbox = self._predictor.letterbox((image.shape[1], image.shape[0]))
             view = self._predictor.view(letterbox.apply(Image.fromarray(image)), letterbox)
             return _Read(view, partial(Image.fromarray, image))
         given = type(image).__name__

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from mmrtad.inference.backends import BACKENDS
-from mmrtad.structures.sizes import SIZE
+from mmrtad.structures.sizes import SIZE, TILE
 from mmrtad.utils.options import SCORE, TEXT, Flag, Options, one_of
 
 Device = Annotated[str, Flag(TEXT, "cpu, cuda or cuda:N (default: a GPU if any)")]
@@ -25,3 +25,12 @@ class RuntimeOptions(Options):
             "auto: bf16 in OpenVINO if the CPU has it; half: 16-bit on any device that has it",
         ),
     ] = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TileOptions(RuntimeOptions):
+    """For those who can also look at an image in tiles."""
+
+    tile: Annotated[
+        int | None, Flag(TILE, "also look in tiles with this side, for small animals")
+    ] = None

@@ -1,7 +1,7 @@
 """Scoring any model on labelled images, along the path that `detect` takes."""
 
-from collections.abc import Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from mmrtad.structures.letterbox import Letterbox
 from mmrtad.structures.metadata import ModelMetadata
 from mmrtad.survey.neighbours import labelled_series
 
-# Small images go through PyTorch in groups, or its time for each call outweighs their own.
-_GROUP_PIXELS, _MAX_GROUP = 2 * 640 * 640, 16
-
 
 def score(
     backend: Backend,
@@ -26,9 +23,11 @@ def score(
     images: Sequence[LabelledImage],
     classes: Sequence[str],
     corruption: str | None = None,
+    tile: int | None = None,
 ) -> Evaluation:
     """Run a model on labelled images, under a corruption if one is named, and evaluate it."""
-    predictor = Predictor(backend, metadata, min(MIN_SCORE, metadata.threshold), metadata.threshold)
+    floor = min(MIN_SCORE, metadata.threshold)
+    predictor = Predictor(backend, metadata, floor, metadata.threshold, tile)
 
     def read(index: int) -> View:
         pixels, letterbox = predictor.read_or_refuse(images[index].path)
@@ -46,9 +45,11 @@ def score(
     series = (
         labelled_series(images) if metadata.context else [sorted(range(len(images)), key=shape)]
     )
-    inputs = predictor.map_series(read, prepare, series)
-    count = min(_MAX_GROUP, max(1, _GROUP_PIXELS // metadata.size**2))
-    answers = predictor.map(predictor.together, iter(lambda: list(islice(inputs, count)), []))
-    own = dict(zip(chain.from_iterable(series), chain.from_iterable(answers), strict=True))
+    if tile is None:
+        groups = predictor.groups(predictor.map_series(read, prepare, series))
+        answers: Iterable[Detections] = chain(*predictor.map(predictor.together, groups))
+    else:  # an image's tiles are a group already
+        answers = predictor.map_series(read, predictor, series)
+    own = dict(zip(chain.from_iterable(series), answers, strict=True))
     detections = Detections.join([own[index] for index in range(len(images))])
     return evaluate_by_name(images, detections, metadata.classes, classes, metadata)

@@ -2,13 +2,19 @@
 
 import csv
 import io
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from mmrtad.labels.record import LabelSet, Problem
+from mmrtad.structures.sizes import STRIDE, TILE, is_size
 from mmrtad.utils.formatting import as_text, text_table
 
 LIST_HEADER = "file,split,station,burst,time\r\n"
+_MIN_ANIMAL_SIDE = 16  # pixels of the input: two cells of the finest feature map
+_MAY_BE_SMALL = 0.2  # of the boxes
 
 
 @dataclass(frozen=True)
@@ -56,8 +62,8 @@ class LabelSummary:
         return "\n".join(lines if self.problems else [*lines, "No problems found."])
 
 
-def summarise(labels: LabelSet) -> LabelSummary:
-    """Count a set's images and boxes, by split and class."""
+def summarise(labels: LabelSet, size: int | None = None) -> LabelSummary:
+    """Count a set's images and boxes, and say if the animals are too small for an input `size`."""
     splits: dict[str, dict] = {
         split: {
             "images": len(images),
@@ -72,6 +78,8 @@ def summarise(labels: LabelSet) -> LabelSummary:
         per_class = splits[split]["boxes_per_class"] if split in splits else {}
         if absent := [name for name, count in per_class.items() if not count]:
             notes.append(f"Classes without a box in {split}, which {outcome}: {', '.join(absent)}.")
+    if size is not None:
+        notes += _too_small(labels, size)
     return LabelSummary(
         source=str(labels.source),
         format=labels.format,
@@ -86,6 +94,32 @@ def summarise(labels: LabelSet) -> LabelSummary:
         without_time=sum(image.time is None for image in labels.images()),
         fixed_cameras=labels.fixed_cameras,
     )
+
+
+def _too_small(labels: LabelSet, size: int) -> list[str]:
+    """A note if many boxes are only a few pixels long at this size, with what would mend that."""
+    images = labels.images()
+    is_object = ~np.concatenate([image.ignored for image in images])
+    boxes = np.concatenate([image.boxes for image in images])[is_object]
+    image_sides = [max(image.width, image.height) for image in images]
+    lengths = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
+    relative = lengths / np.repeat(image_sides, [len(image.boxes) for image in images])[is_object]
+    small = int((relative * size < _MIN_ANIMAL_SIDE).sum())
+    if small <= _MAY_BE_SMALL * len(boxes):
+        return []
+    least_relative, least_length = (
+        np.quantile(own, _MAY_BE_SMALL, method="lower") for own in (relative, lengths)
+    )
+    enough = math.ceil(_MIN_ANIMAL_SIDE / least_relative / STRIDE) * STRIDE
+    tile = int(size * least_length / (2 * _MIN_ANIMAL_SIDE)) // STRIDE * STRIDE
+    remedies = [f"--size {enough}"] if is_size(enough) else []
+    if TILE.is_valid(tile) and tile < max(image_sides):
+        remedies.append(f"--tile {tile} in detect and eval")
+    advice = f" Use {', or '.join(remedies)}." if remedies else ""
+    return [
+        f"{small} of {len(boxes)} animals are too small for a size of {size}: under"
+        f" {_MIN_ANIMAL_SIDE} px long, they are easily missed.{advice}"
+    ]
 
 
 def image_list(labels: LabelSet) -> str:

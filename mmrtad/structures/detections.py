@@ -16,7 +16,7 @@ from mmrtad.utils.files import atomic_file
 
 _COLUMNS = ("boxes", "scores", "labels", "images")
 # Confident detections may go beyond the usual caps, up to these.
-_MAX_CANDIDATES, _MAX_DETECTIONS = 30_000, 2000
+_MAX_CANDIDATES, MAX_DETECTIONS = 30_000, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,9 +128,9 @@ class PostProcessor:
         boxes = np.clip(boxes[priors] / factors, 0, [*size, *size]).astype(np.float32)
         detections = Detections.of_image(boxes, flat[cells], labels)
         detections = detections[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]
-        limit = self._room(detections.scores, self.limit, _MAX_DETECTIONS)
+        limit = self._room(detections.scores, self.limit, MAX_DETECTIONS)
         detections = detections[suppress(detections.boxes, detections.labels, self.nms_iou, limit)]
-        return detections[: self._room(detections.scores, self.limit, _MAX_DETECTIONS)]
+        return detections[: self._room(detections.scores, self.limit, MAX_DETECTIONS)]
 
     def _room(self, scores: np.ndarray, usual: int, most: int) -> int:
         return max(usual, min(most, int((scores >= self.confident).sum())))

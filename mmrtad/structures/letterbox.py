@@ -41,9 +41,13 @@ class Letterbox:
 
     def apply(self, image: Image.Image) -> np.ndarray:
         """Scale and pad an image to (H, W, 3) uint8, with H and W multiples of the stride."""
+        return self.pad(self.resize(image))
+
+    def pad(self, pixels: np.ndarray) -> np.ndarray:
+        """A padded copy of pixels that are already scaled."""
         width, height = self.scaled
         canvas = np.full((*self.padded[::-1], 3), PAD_VALUE, np.uint8)
-        canvas[:height, :width] = self.resize(image)
+        canvas[:height, :width] = pixels
         return canvas
 
     def to_input(self, boxes: np.ndarray) -> np.ndarray:

@@ -13,3 +13,4 @@ def is_size(size: object) -> bool:
 
 
 SIZE = Kind(whole_number, f"a multiple of {STRIDE} from {2 * STRIDE} to {_MAX_SIZE}", "PX", is_size)
+TILE = Kind(whole_number, f"a whole number from {2 * STRIDE}", "PX", lambda px: px >= 2 * STRIDE)

@@ -7,7 +7,7 @@ import os
 import re
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, NamedTuple
 
@@ -49,6 +49,10 @@ _TURNS: dict[int, Image.Transpose] = {
     4: Image.Transpose.FLIP_TOP_BOTTOM,
     **dict(enumerate(_SIDEWAYS, 5)),
 }
+
+
+LongestSide = int | Callable[[tuple[int, int]], int] | None
+"""How many pixels are needed along an image's longer side, or a function of its size for that."""
 
 
 class Header(NamedTuple):
@@ -109,7 +113,7 @@ def read_image(path: str, longest_side: int | None = None) -> Image.Image:
 
 
 def read_scaled(
-    path: str, longest_side: int | None
+    path: str, longest_side: LongestSide
 ) -> tuple[Image.Image, tuple[int, int], str | None]:
     """The image, its upright size in full, and when it was taken.
 
@@ -118,7 +122,8 @@ def read_scaled(
     """
     with _ImageFile(path) as file:
         opened = _open(file)
-        image, size = _decode(file, opened, longest_side)
+        needed = longest_side(opened.size) if callable(longest_side) else longest_side
+        image, size = _decode(file, opened, needed)
         orientation, capture = _read_exif(opened)
     return _upright(image, orientation), _upright_size(size, orientation), capture.taken
 

@@ -3,13 +3,13 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from mmrtad.inference.options import RuntimeOptions
+from mmrtad.inference.options import TileOptions
 from mmrtad.structures.ready_models import MODEL
 from mmrtad.utils.options import COUNT, PATH, AnyPath, AnyPaths, Flag
 
 
 @dataclass(frozen=True)
-class DetectOptions(RuntimeOptions):
+class DetectOptions(TileOptions):
     """What `detect` looks at, and what it writes."""
 
     model: Annotated[AnyPath, Flag(MODEL, "a .pth, .onnx or .xml file, or trap")]

@@ -162,7 +162,7 @@ def examine_video(
         return replace(part, frame_rate=frame.rate, frames=[frame.number])
 
     try:
-        sampled = videos.frames(path, predictor.metadata.size, frame_step)
+        sampled = videos.frames(path, predictor.metadata.size, frame_step, predictor.tile)
         frames = predictor.map_series(read, look, [sampled])
         record = next(frames)
         for own in frames:

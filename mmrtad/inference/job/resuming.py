@@ -34,7 +34,8 @@ def resume(journal: Journal, out: Path, settings: dict, inputs: Inputs) -> None:
     if held != settings:
         if len(journal) and not was_thrown_away:
             name = next(name for name, value in settings.items() if held.get(name) != value)
-            detail = "" if name == "model" else f" ({held.get(name)}, not {settings[name]})"
+            earlier, now = (own.get(name) or "none" for own in (held, settings))
+            detail = "" if name == "model" else f" ({earlier}, not {now})"
             raise InputError(
                 f"{out} belongs to a job with another {name}{detail}; use another --out."
             )

@@ -29,7 +29,7 @@ def detect(options: DetectOptions) -> DetectResult | None:
     inputs = find_inputs(options.inputs)
     backend, metadata = load_model(options.model, options)
     floor = min(REVIEW_FLOOR, metadata.empty_threshold)
-    predictor = Predictor(backend, metadata, floor, metadata.threshold)
+    predictor = Predictor(backend, metadata, floor, metadata.threshold, options.tile)
     outputs = _writers(options, metadata, inputs)
     with Membership() as member, open_journal(options.out) as journal:
         with journal.locked():  # so that a refusal changes nothing
@@ -61,7 +61,10 @@ def _resume(
         "model": "".join(map(file_digest, model_parts(options.model))),
         "size": metadata.size,
         "frame step": options.frame_step,
+        "tile": options.tile,
     }
+    if held := journal.fact("job"):
+        journal.set_fact("job", {"tile": None} | held)  # 0.2.0 had no tiles
     if journal.fact("job") == settings:
         track_older_copies(journal, metadata)
     resuming.resume(journal, options.out, settings, inputs)

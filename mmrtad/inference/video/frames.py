@@ -12,7 +12,7 @@ from PIL import Image
 
 from mmrtad.inference.video.containers import avi_time, is_cut_short
 from mmrtad.inference.video.workers import Frame, VideoError
-from mmrtad.structures.letterbox import Letterbox
+from mmrtad.structures.tiles import tiled_letterbox
 from mmrtad.utils.capture import parse_time, shift_time
 from mmrtad.utils.files import atomic_file
 from mmrtad.utils.images import MAX_PIXELS
@@ -154,7 +154,9 @@ def upright_image(frame: Any, size: tuple[int, int]) -> Image.Image:
     return Image.fromarray(rgb[:: -1 if flips_y else 1, :: -1 if flips_x else 1])
 
 
-def sampled_frames(path: str, size: int, step: int | None) -> Iterator[Frame | None]:
+def sampled_frames(
+    path: str, size: int, step: int | None, tile: int | None = None
+) -> Iterator[Frame | None]:
     """The first frame in each `step` numbers, or in each second."""
     with open_video(path) as stream:
         rate, taken, due = frame_rate(stream), capture_time(stream), 0
@@ -162,7 +164,7 @@ def sampled_frames(path: str, size: int, step: int | None) -> Iterator[Frame | N
         for count, (number, frame) in enumerate(numbered_frames(stream)):
             if number >= due:
                 due = (number // step + 1) * step
-                letterbox = Letterbox(upright_size(frame, stream), size)
+                letterbox = tiled_letterbox(upright_size(frame, stream), size, tile)
                 pixels = letterbox.apply(upright_image(frame, letterbox.scaled))
                 yield Frame(number, pixels, letterbox, rate, taken)
             elif count % _SIGN_OF_LIFE == 0:

@@ -52,10 +52,10 @@ def is_video(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def _sampled_frames(path: str, size: int, step: int | None) -> Iterator[Frame | None]:
+def _sampled_frames(*arguments: Any) -> Iterator[Frame | None]:
     from mmrtad.inference.video.frames import sampled_frames  # only the workers load FFmpeg
 
-    return sampled_frames(path, size, step)
+    return sampled_frames(*arguments)
 
 
 class VideoWorkers:
@@ -68,9 +68,11 @@ class VideoWorkers:
         for _ in range(count):
             self._idle.put(None)
 
-    def frames(self, path: str, size: int, step: int | None) -> Iterator[Frame]:
-        """Every `step`th frame of a video, or one for each second, letterboxed to `size`."""
-        return self.run(_sampled_frames, path, size, step)
+    def frames(
+        self, path: str, size: int, step: int | None, tile: int | None = None
+    ) -> Iterator[Frame]:
+        """Every `step`th frame of a video, or one for each second, in its `tiled_letterbox`."""
+        return self.run(_sampled_frames, path, size, step, tile)
 
     def run(self, work: Callable[..., Iterator], *arguments: Any) -> Iterator:
         """What `work` yields in a worker. It may yield None, only to show that it is alive."""

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from mmrtad.errors import InputError, as_input_errors
+from mmrtad.utils.urls import hide_camera_url
 
 AnyPath: TypeAlias = Path | Any
 """A caller may give any string or path-like object; the options then hold a `Path`."""
@@ -90,7 +91,9 @@ class Flag:
                 return converted
         except (TypeError, ValueError):
             pass
-        raise InputError(f"{name} must be {self.kind.expected}, not {value!r}.")
+        raise InputError(
+            f"{name} must be {self.kind.expected}, not {hide_camera_url(repr(value))}."
+        )
 
 
 def flags_of(options: type["Options"]) -> Iterator[tuple[Field, Flag]]:

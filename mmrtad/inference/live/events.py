@@ -5,11 +5,12 @@ import logging
 import os
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from io import BytesIO
 from pathlib import Path
 
 from mmrtad.errors import InputError
 from mmrtad.structures.detections import Detections
-from mmrtad.utils.files import atomic_file, check_output
+from mmrtad.utils.files import check_output, write_atomically
 
 _TYPES = ("started", "connected", "arrived", "left", "disconnected", "stopped")
 _LINE_STARTS = tuple(f'{{"type": "{name}", "time": '.encode() for name in _TYPES)
@@ -74,8 +75,9 @@ class EventLog:
         try:
             if not path.exists():  # one frame may serve several lines
                 path.parent.mkdir(parents=True, exist_ok=True)
-                with atomic_file(path) as file:
-                    event.detections.load_image().save(file, "JPEG", quality=90)
+                jpeg = BytesIO()  # given a file, Pillow does not notice a short write
+                event.detections.load_image().save(jpeg, "JPEG", quality=90)
+                write_atomically(path, jpeg.getbuffer())
         except OSError as error:
             logger.warning(f"{path} could not be saved: {error.strerror}.")
             return event

@@ -30,6 +30,8 @@ def split_for_run(labels: LabelSet, folder: Path, known: Mapping[bytes, str]) ->
     """
     earlier = earlier_run(folder)
     split = with_validation(with_known_splits(labels, known))
+    if "train" not in split.splits:  # the model held them all out, so it has learnt from none
+        split = with_validation(labels)
     if not earlier or has_data(earlier, split):
         return split
     if has_data(earlier, old := with_split_of_0_2(labels)):

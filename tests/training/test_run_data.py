@@ -67,6 +67,13 @@ def test_a_starting_models_sides_come_before_a_fresh_split(drawn, tmp_path):
     assert sides_in_saved_config(tmp_path / "second") == known
 
 
+def test_pictures_that_were_all_held_out_are_split_afresh(fitted, drawn, tmp_path):
+    tiny_fit(drawn / "val.json", tmp_path / "out", init=fitted / "train/model.pth")
+    now = sides_in_saved_config(tmp_path / "out")
+    assert len(now) == 9 and set(now.values()) == {"train", "val"}
+    assert now.items() <= sides(tmp_path / "out/model.pth").items()
+
+
 def test_a_model_of_any_animal_may_start_any_data(tmp_path):
     start = random_model_file(tmp_path / "start.pth", classes=["animal"])
     data = write_coco(tmp_path / "data", small_set())

@@ -1,4 +1,5 @@
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -138,11 +139,11 @@ def test_pictures_that_wait_together_each_get_their_own_answer(fitted):
     backend = TorchBackend(source.folded(), torch.device("cpu"))
     images = [patches(64, 32 * (1 + i % 2)) for i in range(24)]
     expected = [backend(image, True)[1] for image in images]
-    backend.streams, sizes = 4, []
-    backend.network.register_forward_pre_hook(lambda _, args: sizes.append(len(args[0])))
+    backend.streams, backend._answer = 4, Mock(wraps=backend._answer)
     answers = Predictor(backend, source.metadata, 0).map(lambda p: backend(p, False)[1], images)
     for answer, own in zip(answers, expected, strict=True):
         np.testing.assert_allclose(answer, own, atol=1e-5)
+    sizes = [len(call.args[0]) for call in backend._answer.call_args_list]  # before any padding
     assert sum(sizes) == 24 and max(sizes) <= 4
 
 
@@ -194,7 +195,7 @@ def test_foreign_and_damaged_exports_are_named(exported, tmp_path, backend):
     refused("damaged")
     graph = onnx.load(exported)
     metadata = json.loads(graph.metadata_props[0].value)
-    for change, message in (({"format_version": 2}, "newer"), ({"size": 10**6}, "not valid")):
+    for change, message in (({"format_version": 99}, "newer"), ({"size": 10**6}, "not valid")):
         graph.metadata_props[0].value = json.dumps(metadata | change)
         onnx.save(graph, tmp_path / "m.onnx")
         refused(message)

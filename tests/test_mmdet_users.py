@@ -48,6 +48,7 @@ def test_mim_runs_the_three_phases_and_scores_the_pruned_model(installed, drawn,
     mim("train", "rtad_finetune90_300e_ap10k.py")
     model = tmp_path / "work_dirs/rtad_finetune90_300e_ap10k/model.pth"
     assert re.search(r"Epoch\(test\).* ap: \d", mim("test", PAPER, "--checkpoint", model, ranks=2))
+    assert not (tmp_path / ".dist_test").exists()  # the ranks needed no shared folder
     full, pruned = weights(tmp_path / "work_dirs/rtad_300e_ap10k/model.pth"), weights(model)
     assert sum(map(torch.numel, pruned.values())) < sum(map(torch.numel, full.values()))
 

@@ -1,4 +1,6 @@
 import os
+import re
+from unittest.mock import Mock
 
 import pytest
 import timm
@@ -47,6 +49,13 @@ def test_offline_says_what_to_do_and_claims_no_folder(drawn, tmp_path):
     done = python(*command, env=offline, check=False)
     assert done.returncode == 2 and "when offline" in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_default_weights_are_fetched_at_a_fixed_revision(backbone_folder, monkeypatch):
+    download = Mock(return_value=backbone_folder / "model.safetensors")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    MODELS.build(load_config("rtad-fast").model.backbone).init_weights()
+    assert re.fullmatch("[0-9a-f]{40}", download.call_args.kwargs["revision"])
 
 
 def test_weights_of_another_network_are_refused(backbone_folder):

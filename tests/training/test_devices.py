@@ -8,8 +8,9 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, derived_config, python, tiny_fit
+from helpers import TINY, command, derived_config, python, tiny_fit
 from label_files import Shot, write_coco
+from mmdet.structures import DetDataSample
 
 from mmrtad.compat import devices
 from mmrtad.deploy.source import SourceModel
@@ -17,6 +18,7 @@ from mmrtad.errors import InputError
 from mmrtad.inference.backends.pytorch import TorchBackend
 from mmrtad.labels.loading import load_json
 from mmrtad.labels.reading import read_labels
+from mmrtad.models.dense_heads.postprocess import select_detections
 from mmrtad.models.detector import PrunableDetector
 from mmrtad.training.options import FitOptions
 from mmrtad.training.placement import runnable_config
@@ -131,3 +133,43 @@ if __name__ == "__main__":
     assert done.stdout.count("interpreter __mp_main__") == 1 and "Error" not in done.stderr
     assert load_json(tmp_path / "out/metrics.json")["classes"] == list(names)
     assert "鹿" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("capability", "bf16"), [((7, 5), False), ((8, 0), True)], ids=str)
+def test_bf16_is_chosen_from_ampere_on(monkeypatch, capability, bf16):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert devices.has_native_bf16(GPU) == bf16
+
+
+def test_only_candidates_leave_a_gpu_and_give_the_same_detections():
+    class Card(str):
+        type = "cuda"
+
+    class OnCard(torch.Tensor):
+        device = Card("cpu")
+
+        def cpu(self):
+            copied.append(self.shape[:2])
+            return self.as_subclass(torch.Tensor)
+
+    corners, scores, copied = 50 * torch.rand(2, 300, 2), torch.rand(2, 300, 3), []
+    outputs = torch.cat([corners, corners + 12], dim=2), scores
+    samples = [DetDataSample(metainfo=dict(img_shape=(64, 64)))] * 2
+    settings = dict(nms_pre=20, nms=dict(iou_threshold=0.5))
+    expected = select_detections(*outputs, samples, settings, rescale=False)
+    on_card = (output.as_subclass(OnCard) for output in outputs)
+    found = select_detections(*on_card, samples, settings, rescale=False)
+    assert copied == [(2, 20)] * 2 and all(expected)
+    torch.testing.assert_close(*([dict(own.items()) for own in each] for each in (found, expected)))
+
+
+def test_a_run_resumes_in_a_folder_that_the_locale_cannot_spell(drawn, tmp_path, monkeypatch):
+    monkeypatch.setattr("locale.getpreferredencoding", lambda *_: "cp1252")
+    short = ["input_size=64", "train_dataloader.dataset.indices=8", "val_dataloader.num_workers=0"]
+    flags = ["--data", drawn, "--work-dir", folder := tmp_path / "élan 鹿", "--device=cpu"]
+    command("train", TINY, *flags, "--cfg-options", *short, "train_cfg.max_epochs=1")
+    assert "élan ?" in (folder / "last_checkpoint").read_text("cp1252")
+    (first,) = load_json(folder / "history.json")
+    command("train", TINY, *flags, "--resume", "--cfg-options", *short, "train_cfg.max_epochs=2")
+    assert load_json(folder / "history.json")[0] == first and not list(folder.glob("before_*"))
+    assert len(load_json(folder / "history.json")) == 2

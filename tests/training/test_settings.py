@@ -123,3 +123,10 @@ def test_stock_saving_and_metrics_under_fit(drawn, tmp_path):
     assert {"ap", "plain_ap", "coco/bbox_mAP"} <= phase.keys()
     kept = {path.stem for path in tmp_path.glob("out/train/*.pth")}
     assert kept == {"epoch_2", "epoch_3", "best", "last", "model"}
+
+
+def test_mmdets_checkpoint_hook_finds_the_ap_by_itself(drawn, tmp_path):
+    cfg = tiny_config(drawn, tmp_path, epochs=1, batch=32, validate=True)
+    cfg.default_hooks.checkpoint = dict(type="CheckpointHook", save_best="auto")
+    make_runner(cfg).train()
+    assert len(list(tmp_path.glob("best_labels_bbox_mAP_epoch_1.pth"))) == 1

@@ -5,10 +5,13 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from camera_frames import scene
 from helpers import python, tiny_fit
+from torchvision.ops import box_iou
 
 import mmrtad
+from mmrtad.labels.reading import read_labels
 from mmrtad.models.model_file import read_model_file
 from mmrtad.structures import ready_models
 
@@ -56,10 +59,12 @@ def test_it_boxes_the_heron_in_every_frame(real_data, tmp_path):
     results = json.loads((tmp_path / "r.json").read_text())
     threshold = results["info"]["detector_metadata"]["conservative_detection_threshold"]
     assert len(results["images"]) == 10
-    for image in results["images"]:
+    labelled = sorted(read_labels(folder).images(), key=lambda image: image.path)
+    for image, truth in zip(results["images"], labelled, strict=True):
         best = image["detections"][0]
-        x, y, width, height = best["bbox"]
-        assert best["conf"] > 2 * threshold and x < 0.58 < x + width < 0.8 and y < 0.68 < y + height
+        x, y, width, height = np.multiply(best["bbox"], [truth.width, truth.height] * 2)
+        overlap = box_iou(torch.tensor([[x, y, x + width, y + height]]), torch.tensor(truth.boxes))
+        assert best["conf"] > 2 * threshold and overlap > 1 / 3  # it often leaves out the neck
 
 
 @pytest.mark.parametrize("sample", ["field", "stations"])

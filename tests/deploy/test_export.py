@@ -12,6 +12,7 @@ from PIL import Image
 
 import mmrtad
 from mmrtad import evaluate, export
+from mmrtad.compat.devices import has_native_bf16
 from mmrtad.deploy.source import SourceModel
 from mmrtad.errors import InputError
 from mmrtad.inference import exporting
@@ -114,6 +115,7 @@ def test_back_ends_agree_on_boxes_and_ap(fitted, drawn, tmp_path, phase):
         assert scores["ap"] == pytest.approx(reference["ap"], abs=0.3)
 
 
+@pytest.mark.skipif(not has_native_bf16(torch.device("cpu")), reason="the default is fp32 here")
 def test_default_precision_keeps_boxes_in_place_at_the_far_end_of_a_panorama(family):
     image = patches(64, 4096)
     exact, own = (

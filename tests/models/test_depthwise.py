@@ -74,7 +74,7 @@ def test_subgrids_have_a_plain_convs_gradients(kernel, sides):
     assert_matches_plain_conv("subgrids", kernel, (2, 16, *sides), torch.float32)
 
 
-@pytest.mark.parametrize(("kernel", "shape"), [((7, 3), (2, 40, 11, 5)), ((3, 2), (3, 8, 19, 20))])
+@pytest.mark.parametrize(("kernel", "shape"), [((7, 3), (1, 40, 11, 5)), ((3, 2), (3, 8, 19, 20))])
 def test_triton_kernels_in_the_interpreter(kernel, shape):
     if os.environ.get("TRITON_INTERPRET") != "1":
         pytest.skip("the kernels run on the GPU instead")

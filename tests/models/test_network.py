@@ -7,6 +7,7 @@ from mmdet.registry import MODELS
 from mmengine.analysis import FlopAnalyzer
 from torch import nn
 
+from mmrtad.compat.devices import has_native_bf16
 from mmrtad.models.backbones.lsknet import LSKNet
 from mmrtad.models.layers.depthwise import LargeDepthwiseConv
 from mmrtad.pruning.hook import trace_detector
@@ -79,6 +80,8 @@ def relative_error(value, reference):
 
 @pytest.mark.parametrize(("size", "bf16"), [(256, False), (640, False), (256, True), (640, True)])
 def test_tuned_path_has_plain_fp32s_gradients(size, bf16):
+    if bf16 and size > 256 and not has_native_bf16(torch.device("cpu")):
+        pytest.skip("emulated bf16 is slow, and has none of the kernels that fail on large maps")
     tuned, plain = build(PAPER), build(PAPER, channels_last=False)
     for parameter_name, parameter in tuned.named_parameters():
         if "layer_scale" in parameter_name:

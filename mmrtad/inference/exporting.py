@@ -78,8 +78,8 @@ def export(
         figures |= _int8_figures(backend, small, metadata, labels)
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    for path, part in reversed(list(zip(model_parts(out), parts, strict=True))):
-        write_atomically(path, part)
+    for path, stored in reversed(list(zip(model_parts(out), parts, strict=True))):
+        write_atomically(path, stored)
     return ExportResult(out, **figures)
 
 

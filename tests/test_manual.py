@@ -71,13 +71,13 @@ def test_wildlife_additions_in_rtad(train_with):
 
 
 def test_pruning_hook(train_with):
-    pruned = train_with(block("docs/pruning.md", "python"), epochs=4, batch=2)
+    pruned = train_with(block("docs/pruning.md", "python"), keep=None, batch=2)
     full = weights("big/model.pth")
     assert sum(map(torch.numel, pruned.values())) < sum(map(torch.numel, full.values()))
 
 
 def test_distillation_hook(train_with, tmp_path):
-    taught = train_with(block("docs/training.md", "python"))
+    taught = train_with(block("docs/training.md", "python", "DistillationHook"))
     shutil.rmtree(tmp_path / "out")
     alone = train_with("")
     assert any(not torch.equal(taught[name], alone[name]) for name in alone)

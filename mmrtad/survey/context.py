@@ -32,6 +32,13 @@ _MIN_LIKENESS = 0.3  # other cameras' frames reach 0.18, and 99% of a burst's ar
 _MIN_RELATIVE_LIKENESS = 0.6  # of the best neighbour's: the same scene, but in another light
 _MIN_CHROMA = 2.0  # grey levels; an infrared frame has none
 
+# Batcher's odd-even merge sort, for `MAX_NEIGHBOURS` values.
+_SORTING_NETWORK = (
+    *((0, 1), (2, 3), (0, 2), (1, 3), (1, 2)),
+    *((4, 5), (6, 7), (4, 6), (5, 7), (5, 6)),
+    *((0, 4), (1, 5), (2, 6), (3, 7), (2, 4), (3, 5), (1, 2), (3, 4), (5, 6)),
+)
+
 
 Item = TypeVar("Item")
 
@@ -139,24 +146,31 @@ def _as_pixels(channels: np.ndarray) -> np.ndarray:
 def _change_maps(frame: Frame, neighbours: Sequence[Frame]) -> list[np.ndarray]:
     """The three channels; none if the neighbours are copies, which say nothing of what moved."""
     count = len(neighbours)
-    changes = frame.grey - np.stack([neighbour.grey for neighbour in neighbours])
-    sample = changes[:, ::5, ::5].reshape(count, -1)
-    exposures = np.sort(sample, axis=1)[:, sample.shape[1] // 2, None, None]
-    # Burnt-out and unlit parts follow the exposure less, so any change up to it is explained.
-    changes -= np.minimum(np.maximum(changes, exposures.clip(max=0)), exposures.clip(min=0))
-    distances = _sorted(np.stack([_box_sum(np.abs(change)) for change in changes]))
+    # One plane at a time, which stays in the processor's cache.
+    changes = [_unexplained(frame.grey - neighbour.grey) for neighbour in neighbours]
+    distances = _sorted([_box_sum(np.abs(change)) for change in changes])
     unit = 9 * LEVELS_PER_LOG
-    noise = float(np.median(distances[(count - 1) // 2, ::4, ::4])) / unit
+    noise = float(np.median(distances[(count - 1) // 2][::4, ::4])) / unit
     if not frame.is_filmed and noise < _COPY_NOISE and distances[-1].max() < _COPY_CHANGE * unit:
         return []
     # High only where the frame differs from nearly all: where the animal is, not where it was.
     agreed = distances[(count - 1) // 4] // 9
     changes = _sorted(changes)
     # Of two middle values the one nearer to zero, so that one neighbour's animal leaves no ghost.
-    median = np.minimum(np.maximum(changes[(count - 1) // 2], 0), changes[count // 2])
+    lower, upper = changes[(count - 1) // 2], changes[count // 2]
+    median = np.minimum(np.maximum(lower, np.zeros_like(lower)), upper)  # a scalar 0 is slower
     codes = _codes(noise)
     coded = [codes.take(change + _MAX_CHANGE, mode="clip") for change in (median, agreed)]
     return [*coded, np.full(median.shape, PAD_VALUE + CONTEXT_SCALE, np.uint8)]
+
+
+def _unexplained(change: np.ndarray) -> np.ndarray:
+    """Take the change of exposure out of a difference between two frames, in place."""
+    sample = change[::5, ::5].astype(np.int32).ravel()  # NumPy partitions 16 bits more slowly
+    exposure = int(np.partition(sample, len(sample) // 2)[len(sample) // 2])
+    # Burnt-out and unlit parts follow the exposure less, so any change up to it is explained.
+    change -= change.clip(np.int16(min(exposure, 0)), np.int16(max(exposure, 0)))
+    return change
 
 
 def _codes(noise: float) -> np.ndarray:
@@ -180,11 +194,12 @@ def _box_sum(plane: np.ndarray) -> np.ndarray:
     return total
 
 
-def _sorted(maps: np.ndarray) -> np.ndarray:
-    """Sort along the short first axis, in place. `np.sort` takes twenty times as long on that."""
-    for turn in range(len(maps)):
-        lower, upper = maps[turn % 2 : -1 : 2], maps[turn % 2 + 1 :: 2]
-        least = np.minimum(lower, upper)
-        np.maximum(lower, upper, out=upper)
-        lower[:] = least
+def _sorted(maps: list[np.ndarray]) -> list[np.ndarray]:
+    """Sort each pixel's values across up to eight maps, in place, and far faster than `np.sort`."""
+    spare = np.empty_like(maps[0])
+    for low, high in _SORTING_NETWORK:
+        if high < len(maps):
+            np.minimum(maps[low], maps[high], out=spare)
+            np.maximum(maps[low], maps[high], out=maps[high])
+            maps[low], spare = spare, maps[low]
     return maps

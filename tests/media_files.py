@@ -12,11 +12,20 @@ from PIL import Image
 
 
 def write_video(
-    path, images, codec="h264", pixel_format="yuv420p", ticks=None, sound=None, aspect=1, **options
+    path,
+    images,
+    codec="h264",
+    pixel_format="yuv420p",
+    ticks=None,
+    sound=None,
+    aspect=1,
+    x264="",
+    **options,
 ):
     """At 10 frames a second. `ticks` are the frames' times, and `sound` is an audio codec."""
     with av.open(str(path), "w", options=options) as video:
         stream = video.add_stream(codec, 25 if codec == "mpeg2video" else 10)
+        stream.codec_context.options = {"x264-params": x264} if x264 else {}
         encoder = stream.codec_context
         (encoder.height, encoder.width), encoder.pix_fmt = images[0].shape[:2], pixel_format
         encoder.sample_aspect_ratio = Fraction(aspect)

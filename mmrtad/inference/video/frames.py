@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from mmrtad.inference.video.containers import avi_time, is_cut_short
+from mmrtad.inference.video.packets import can_skip, looks_blanked, runs_back, starts_afresh
 from mmrtad.inference.video.workers import Frame, VideoError
 from mmrtad.structures.tiles import tiled_letterbox
 from mmrtad.utils.capture import parse_time, shift_time
@@ -65,9 +66,14 @@ def capture_time(stream: Any) -> str | None:
     return parse_time(local) or (taken and shift_time(taken, offset))
 
 
-def _decoded_frames(stream: Any) -> Iterator[Any]:
-    """Every frame. A file that is cut short is an error, as the animal may be in the rest."""
+def _decoded_frames(stream: Any, is_unwanted: Callable[[Any], bool]) -> Iterator[Any]:
+    """The frames. A file that is cut short is an error, as the animal may be in the rest.
+
+    A packet that `is_unwanted` gives None. It is decoded only once a wanted one depends on it.
+    """
     container, count, has_begun = stream.container, 0, False
+    held: list[Any] = []
+    may_skip = can_skip(stream)
     seconds: dict[int, float] = {}  # how far each stream goes
     for packet in container.demux():
         if (tick := packet.dts if packet.pts is None else packet.pts) is not None:
@@ -77,17 +83,28 @@ def _decoded_frames(stream: Any) -> Iterator[Any]:
             continue
         if packet.is_corrupt and container.format.name != "mpegts":  # there, routine
             raise VideoError(f"the video is truncated or damaged after {count} frames")
-        try:
-            frames = packet.decode()
-        except av.FFmpegError as error:
-            if has_begun or packet.is_keyframe:
-                raise VideoError(
-                    f"the video is truncated or damaged after {count} frames"
-                ) from error
-            continue  # a recording may begin between two key frames
-        has_begun |= packet.is_keyframe
-        count += len(frames)
-        yield from frames
+        # A joined clip is numbered on from the frame before it, so that one is needed.
+        is_joint = bool(held) and runs_back(held[-1], packet)
+        if held and not is_joint and starts_afresh(packet):
+            count += len(held)
+            held.clear()
+        held.append(packet)
+        if may_skip and not is_joint and is_unwanted(packet) and not looks_blanked(packet):
+            yield None
+            continue
+        for own in held:
+            try:
+                frames = own.decode()
+            except av.FFmpegError as error:
+                if has_begun or own.is_keyframe:
+                    raise VideoError(
+                        f"the video is truncated or damaged after {count} frames"
+                    ) from error
+                continue  # a recording may begin between two key frames
+            has_begun |= own.is_keyframe
+            count += len(frames)
+            yield from frames
+        held.clear()
     if not count:
         raise VideoError("the video has no frames")
     with open(container.name, "rb") as file:
@@ -107,15 +124,27 @@ def _ends_early(stream: Any, count: int, seconds: dict[int, float]) -> bool:
     return max(reached, count / rate) + 1 / rate < (1 - _MAY_BE_MISSING) * stated
 
 
-def numbered_frames(stream: Any) -> Iterator[tuple[int, Any]]:
+def numbered_frames(stream: Any, due: Callable[[], int] = lambda: 0) -> Iterator[tuple[int, Any]]:
     """Each frame with its time multiplied by `frame_rate`, which is how review tools seek.
 
     So a dropped frame leaves a gap, and frames that come very fast may share a number.
+
+    Args:
+        due: Gives the number of the next frame that is wanted. Earlier ones may come as None.
     """
     rate, number, origin = frame_rate(stream), -1, None
     # AVI stores no times for showing frames, and FFmpeg guesses wrong if they are reordered.
     is_avi = stream.container.format.name == "avi"
-    for frame in _decoded_frames(stream):
+
+    def is_unwanted(packet: Any) -> bool:
+        if origin is None or packet.pts is None:
+            return False
+        return number < round(float(packet.pts * stream.time_base) * rate - origin) < due()
+
+    for frame in _decoded_frames(stream, is_unwanted):
+        if frame is None:
+            yield number, None
+            continue
         tick = frame.dts if is_avi and stream.codec_context.has_b_frames else frame.pts
         if tick is None:
             number += 1
@@ -161,7 +190,8 @@ def sampled_frames(
     with open_video(path) as stream:
         rate, taken, due = frame_rate(stream), capture_time(stream), 0
         step = step or max(1, round(rate))
-        for count, (number, frame) in enumerate(numbered_frames(stream)):
+        frames = numbered_frames(stream, lambda: due)
+        for count, (number, frame) in enumerate(frames):
             if number >= due:
                 due = (number // step + 1) * step
                 letterbox = tiled_letterbox(upright_size(frame, stream), size, tile)

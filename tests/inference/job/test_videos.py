@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from media_files import noise, write_video
 
-from mmrtad.inference.video.frames import sampled_frames
+from mmrtad.inference.video.frames import numbered_frames, open_video, sampled_frames
 from mmrtad.inference.video.workers import VideoError
 
 
@@ -43,10 +43,11 @@ def test_whole_video_passes_and_a_cut_one_fails(tmp_path, name, codec, sound):
     ("name", "codec", "pixel_format"),
     [("v.mp4", "h264", "yuv420p"), ("v.avi", "mpeg4", "yuv420p"), ("v.avi", "mjpeg", "yuvj420p")],
 )
-def test_video_damaged_in_the_middle_fails(tmp_path, name, codec, pixel_format):
+@pytest.mark.parametrize("damaged", [10, 14])  # a frame that is looked at, and one that is not
+def test_video_damaged_in_the_middle_fails(tmp_path, name, codec, pixel_format, damaged):
     path = write_video(tmp_path / name, noise(20, 96, 128), codec, pixel_format)
     with av.open(path) as video:
-        packet = list(video.demux())[10]
+        packet = list(video.demux())[damaged]
         start, count = packet.pos + packet.size // 3, packet.size // 2
     whole = path.read_bytes()
     path.write_bytes(whole[:start] + bytes(count) + whole[start + count :])
@@ -64,6 +65,32 @@ def test_frames_are_sampled_and_numbered_by_their_time(tmp_path, name, codec):
     seconds = [frame.number / frame.rate for frame in frames]
     assert seconds == pytest.approx([0, 1, 2, 3, 4.3, 5], abs=0.06)
     assert [frame.pixels[0, 0, 0] / 40 for frame in frames] == pytest.approx(seconds, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "x264", "most_decoded"),
+    [
+        ("v.avi", None, 1),
+        ("v.mp4", "keyint=10:bframes=0", 1),
+        ("v.mkv", "keyint=8:bframes=3:b-adapt=0", 8),
+        ("v.mp4", "keyint=8:bframes=3:b-adapt=0:open-gop=1", 45),
+        ("v.mp4", "keyint=8:bframes=0:intra-refresh=1", 45),
+    ],
+)
+def test_only_needed_frames_are_decoded_and_they_are_unchanged(tmp_path, name, x264, most_decoded):
+    texture = noise(1, 48, 120)[0]
+    images = [texture[:, shift : shift + 64].copy() for shift in range(45)]
+    codec = ("h264", "yuv420p") if x264 else ("mjpeg", "yuvj420p")
+    path = write_video(tmp_path / name, images, *codec, x264=x264 and f"{x264}:scenecut=0")
+    with av.open(path) as video:
+        every = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
+    for step in (3, 10, 17):
+        frames = frames_of(path, step)
+        assert [frame.number for frame in frames] == list(range(0, 45, step))
+        assert all(np.array_equal(frame.pixels[:48], every[frame.number]) for frame in frames)
+    with open_video(str(path)) as stream:
+        decoded = [frame for _, frame in numbered_frames(stream, lambda: 99) if frame is not None]
+    assert len(decoded) <= most_decoded
 
 
 def test_matroska_that_lacks_only_its_last_frames_fails(tmp_path):

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated
 
-from mmrtad.commands.process import prepare_for_torch
+from mmrtad.commands.process import prepare_for_model, prepare_for_torch
 from mmrtad.compat.stack import load_stack
 from mmrtad.errors import InputError
 from mmrtad.labels.options import LabelOptions
@@ -52,7 +52,10 @@ export = takes(ExportOptions)(_export)
 
 def main(flags: ExportOptions) -> None:
     """Write a model as ONNX or OpenVINO, to run without torch."""
-    prepare_for_torch()
+    if flags.config is None:
+        prepare_for_model(flags.model)
+    else:
+        prepare_for_torch()
     result = _export(flags)
     print(
         f"Wrote {result.model}. In fp32 its boxes are within {result.pixels:.1g} px of PyTorch's."

@@ -4,7 +4,7 @@ import gc
 from functools import cache
 from pathlib import Path
 
-from mmrtad.compat.stack import load_stack
+from mmrtad.compat.stack import load_stack, without_extras
 from mmrtad.inference.backends import is_exported
 from mmrtad.utils.memory import gc_paused, reuse_freed_memory
 
@@ -21,4 +21,5 @@ def prepare_for_torch() -> None:
 def prepare_for_model(model: Path) -> None:
     """Prepare for torch if this model needs it."""
     if model.is_file() and not is_exported(model):
-        prepare_for_torch()
+        with without_extras():
+            prepare_for_torch()

@@ -83,21 +83,21 @@ def is_image(name: str) -> bool:
 class _ImageFile(io.BufferedReader):
     """Pillow fills in a truncated image if any library in the process has asked it to."""
 
-    is_decoding = False
-
     def __init__(self, path: str, buffer_size: int = io.DEFAULT_BUFFER_SIZE) -> None:
         super().__init__(io.FileIO(path), buffer_size)
 
-    def read(self, size: int | None = -1) -> bytes:
+    def _read_or_refuse(self, size: int | None = -1) -> bytes:
         content = super().read(size)
-        if self.is_decoding and not content and not self.peek(1):  # at the end, it may ask for 0
+        if not content and not self.peek(1):  # at the end, it may ask for 0
             raise OSError("the file is truncated")
         return content
 
     def decode(self, image: Image.Image) -> None:
-        self.is_decoding = True
-        image.load()
-        self.is_decoding = False
+        vars(self)["read"] = self._read_or_refuse  # only now: a header takes dozens of reads
+        try:
+            image.load()
+        finally:
+            del vars(self)["read"]
 
 
 def _open(file: BinaryIO) -> Image.Image:

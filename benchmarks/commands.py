@@ -6,6 +6,7 @@ Ultralytics does the same jobs with YOLO26n.
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -31,6 +32,7 @@ OURS = {
     "levels, 0 epochs": f"levels narrow/model.pth {SCHEDULE} --epochs 0 --out levels",
     "configs": "configs",
 }
+WITH_A_PEER = ("fit, 1 epoch", "eval .pth", "export", "detect .pth", "test")
 DETECTOR = (
     "import glob, mmrtad; mmrtad.Detector('fast.onnx', threshold=0.25)(glob.glob('data/val/*.jpg'))"
 )
@@ -53,24 +55,39 @@ def jobs(args: argparse.Namespace) -> dict[str, list[str]]:
     return lines
 
 
+def time_jobs(lines: dict[str, list[str]], folder: str, count: int) -> None:
+    quiet = os.environ | {"YOLO_OFFLINE": "true", "CI": "true"}
+    for name, line in lines.items():
+        start = time.perf_counter()
+        done = subprocess.run(line, cwd=folder, env=quiet, capture_output=True, text=True)
+        print(f"{count:6} pictures {time.perf_counter() - start:6.1f} s  {name}", flush=True)
+        if done.returncode:
+            print(f"failed:\n{done.stderr[-1000:]}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--counts", type=int, nargs="+", default=[50, 2000], help="for each split")
     parser.add_argument("--peer-python", help="one that has Ultralytics")
+    parser.add_argument(
+        "--quick", action="store_true", help="only commands with a peer; train on the first count"
+    )
     args = parser.parse_args()
-    quiet = os.environ | {"YOLO_OFFLINE": "true", "CI": "true"}
-    for count in args.counts:
-        with tempfile.TemporaryDirectory() as folder:
+    lines = jobs(args)
+    if args.quick:
+        lines = {
+            name: line for name, line in lines.items() if name in WITH_A_PEER or "Ultra" in name
+        }
+    with tempfile.TemporaryDirectory() as folder:
+        for count in args.counts:
             write_yolo_copy(args.data, Path(folder, "data"), count)
-            for name, line in jobs(args).items():
-                start = time.perf_counter()
-                done = subprocess.run(line, cwd=folder, env=quiet, capture_output=True, text=True)
-                print(
-                    f"{count:6} pictures {time.perf_counter() - start:6.1f} s  {name}", flush=True
-                )
-                if done.returncode:
-                    print(f"failed:\n{done.stderr[-1000:]}")
+            time_jobs(lines, folder, count)
+            for path in Path(folder).iterdir():
+                if not (args.quick and path.name in ("fast", "train")):
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if args.quick:
+                lines = {name: line for name, line in lines.items() if "epoch" not in name}
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Pictures per second from JPEG files to boxes, for `detect` and its peers, in turn.
 
-The pictures are a folder's, enlarged to 5 MP with sensor noise. Each contender runs in a fresh
-process and is timed after a warm-up on other files; `whole` includes its start-up.
+The pictures are a folder's, enlarged to 5 MP with sensor noise. For a model with context, give a
+fixed camera's. Each contender runs in a fresh process and is timed after a warm-up on other
+files; `whole` includes its start-up.
 """
 
 import argparse
@@ -11,28 +12,42 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 WARM_UP = 4
-HELP = "detect[or]:MODEL[:BACKEND[:PRECISION]], mmdet:RUN_FOLDER or ultralytics:MODEL"
+HELP = "decode, detect[or]:MODEL[:BACKEND[:PRECISION]], mmdet:RUN_FOLDER or ultralytics:MODEL"
 
 
 def write_frames(source: Path, folder: Path, count: int, frame: tuple[int, int]) -> None:
     noise = np.random.default_rng(0).normal(0, 3, (frame[1], frame[0], 1)).astype(np.int16)
-    for index, path in enumerate(sorted(source.iterdir())[: count + WARM_UP]):
+    for index, path in enumerate(sorted(source.rglob("*.*"))[: count + WARM_UP]):
         pixels = np.asarray(Image.open(path).convert("RGB").resize(frame)) + noise
         part = folder / ("warm" if index < WARM_UP else "timed")
-        part.mkdir(exist_ok=True)
+        part.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
             part / f"{index}.jpg", quality=90
         )
 
 
+def decode_all(folder: Path, size: int) -> None:
+    """The limit: libjpeg-turbo alone, on every core, at the smallest scale that has `size`."""
+    from simplejpeg import decode_jpeg
+
+    def decode(path: Path) -> None:
+        decode_jpeg(path.read_bytes(), min_width=size)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(decode, folder.iterdir()))
+
+
 def contender(name: str, size: int):
     """A function from a folder to nothing."""
+    if name == "decode":
+        return lambda folder: decode_all(folder, size)
     kind, model, *rest = name.split(":")
     if kind == "ultralytics":
         from ultralytics import YOLO
@@ -76,6 +91,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=640)
     parser.add_argument("--frame", type=int, nargs=2, default=(2592, 1944))
     parser.add_argument("--peer-python", default=sys.executable, help="one that has Ultralytics")
+    parser.add_argument("--keep-in", type=Path, help="keep the enlarged pictures here, for reuse")
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.one:
@@ -85,8 +101,11 @@ def main() -> None:
         run(folder / "timed")
         (folder / "seconds").write_text(json.dumps(time.perf_counter() - start))
         return
-    with tempfile.TemporaryDirectory() as folder:
-        write_frames(args.pictures, Path(folder), args.count, tuple(args.frame))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = args.keep_in or Path(scratch)
+        if not (folder / "timed").exists():
+            write_frames(args.pictures, folder, args.count, tuple(args.frame))
+        count = len(list((folder / "timed").iterdir()))
         for name in args.contenders:
             python = args.peer_python if name.startswith("ultralytics") else sys.executable
             quiet = os.environ | {"YOLO_OFFLINE": "true", "CI": "true"}
@@ -101,7 +120,7 @@ def main() -> None:
             if done.returncode:
                 print(f"{name} failed:\n{done.stderr[-2000:]}", flush=True)
                 continue
-            rate = args.count / json.loads(Path(folder, "seconds").read_text())
+            rate = count / json.loads(Path(folder, "seconds").read_text())
             print(f"{rate:6.2f} pictures/s  whole {whole:5.1f} s  {name}", flush=True)
 
 

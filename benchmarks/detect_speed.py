@@ -64,8 +64,9 @@ def contender(name: str, size: int):
     if kind == "detect":
         from mmrtad.inference.job import run
         from mmrtad.inference.options import RuntimeOptions
+        from mmrtad.structures.ready_models import MODEL
 
-        loaded = run.load_model(Path(model), RuntimeOptions(size=size, **where))
+        loaded = run.load_model(MODEL.convert(model), RuntimeOptions(size=size, **where))
         run.load_model = lambda *_: loaded  # once, as for the others
         return lambda folder: mmrtad.detect(
             model,

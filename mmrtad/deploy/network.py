@@ -42,8 +42,11 @@ class PixelNetwork(nn.Module):
         x = pixels.to(self.mean.dtype)
         if self.channels == 3:
             x = self.normalise(x)
-        else:
+        elif self.takes_bgr:
             x = torch.cat([self.normalise(x[..., :3]), x[..., 3:]], dim=3)
+        else:  # to split and join the last axis would cost OpenVINO a tenth of its time
+            mean = torch.cat([self.mean, self.mean.new_zeros(self.channels - 3)])
+            x = (x - mean) / torch.cat([self.std, self.std.new_ones(self.channels - 3)])
         return decode(self.detector.bbox_head, self.detector(x.permute(0, 3, 1, 2)))
 
 

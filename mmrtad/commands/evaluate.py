@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class EvalOptions(TileOptions, LabelOptions):
     """The options of `evaluate`."""
 
-    model: Annotated[AnyPath, Flag(MODEL, "a .pth, .onnx or .xml file, or trap")]
+    model: Annotated[AnyPath, Flag(MODEL, "a .pth, .onnx or .xml file, trap or photo")]
     _: KW_ONLY
     data: Data
     split: Annotated[

@@ -35,8 +35,10 @@ _MODULES = {
     "configs": "configs",
 }
 _STACK = ("torch", "torchvision", "mmengine", "mmcv", "mmdet", "cv2")
+_PHOTO = ("transformers", "huggingface_hub", "safetensors")
 _INSTALLS = {
     **dict.fromkeys(_STACK, '".[full]" (in the mmrtad folder)'),
+    **dict.fromkeys(_PHOTO, '".[full,photo]" (in the mmrtad folder)'),
     **{name: name for name in ("av", "onnx", "onnxruntime", "openvino", "timm")},
 }
 

@@ -2,18 +2,18 @@
 
 import warnings
 from io import BytesIO
+from typing import Any
 
 import onnx
 import torch
 
-from mmrtad.deploy.network import PixelNetwork
 from mmrtad.structures.metadata import INPUT, METADATA_KEY, OUTPUTS, ModelMetadata
 
 _OPSET = 17  # the first with LayerNormalization
 
 
-def to_onnx(network: PixelNetwork, metadata: ModelMetadata) -> bytes:
-    """The bytes of an ONNX file that holds the network and its metadata."""
+def to_onnx(network: Any, metadata: ModelMetadata) -> bytes:
+    """The bytes of an ONNX file that holds a `PixelNetwork`, or its like, and its metadata."""
     axes = {name: {0: "batch", 1: "priors"} for name in OUTPUTS}
     axes[INPUT] = {0: "batch", 1: "height", 2: "width"}
     # The tracing exporter takes seconds where the default one takes a minute, and older torch

@@ -28,7 +28,7 @@ class _Read(NamedTuple):
 
 
 class Detector:
-    """Finds animals in images, with a model file, an exported one, or `trap`.
+    """Finds animals in images, with a model file, an exported one, `trap` or `photo`.
 
     Args:
         threshold: The least score to return. The default is the model's.

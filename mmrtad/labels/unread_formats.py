@@ -54,10 +54,11 @@ def unread_folder(root: Path, files: Sequence[str]) -> InputError:
             f"{root} holds YOLO label files, but no data.yaml or classes.txt with the class names."
         )
     folders = dict.fromkeys(os.path.relpath(os.path.dirname(image), root) for image in images)
-    if len(folders) > 1:
+    if folders.keys() - {"."}:
         return InputError(
-            f"{start}, only pictures in folders ({list_first(folders)}); if those are species,"
-            f" {_GET_BOXES}, which supply the boxes."
+            f"{start}, only pictures in folders ({list_first(folders)}); if those are species, run"
+            f' `mmrtad detect photo "{root}" --out "{root / "results.json"}"` for boxes (trap in'
+            " place of photo for fixed cameras), and then this command again."
         )
     return InputError(f"{start}{', only pictures without boxes' if images else ''}.")
 

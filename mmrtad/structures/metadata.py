@@ -63,6 +63,11 @@ class ModelMetadata:
         return 0.0 if self.context and not has_context else self.empty_threshold
 
     @property
+    def doubtful_threshold(self) -> float | None:
+        """The score below which a box is no use as a label, if that is not the empty threshold."""
+        return None
+
+    @property
     def caveats(self) -> tuple[str, ...]:
         """What someone should know before they delete the empty files."""
         lines = [f'"empty" means that none of these was seen: {list_first(self.classes, 10)}.']

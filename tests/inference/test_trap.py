@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -72,3 +73,12 @@ def test_it_calls_no_animal_empty(real_data, tmp_path, sample):
     found = rows(real_data / "samples" / sample, tmp_path)
     empty = {row["file"] for row in found if row["status"] == "empty"}
     assert len(found) > 12 and empty <= {"blank.jpg"}
+
+
+def test_its_boxes_and_species_folders_make_labels(real_data, tmp_path):
+    folder = shutil.copytree(real_data / "samples/stations", tmp_path / "stations")
+    mmrtad.detect("trap", folder, out=folder / "results.json")
+    summary = mmrtad.check(folder)
+    assert set(summary.classes) == {path.name for path in folder.glob("*/*/")} - {"UNID"}
+    assert not any(split["empty_images"] for split in summary.splits.values())
+    assert "model-labelled" in str(summary)

@@ -26,7 +26,7 @@ def test_a_format_that_is_not_read_is_named(tmp_path, name, content, message):
 def test_folders_without_boxes_or_without_class_names(tmp_path):
     for species in ("deer", "fox"):
         save_image(tmp_path / species / "1.jpg")
-    with pytest.raises(InputError, match=r"folders \(deer, fox\).* run MegaDetector"):
+    with pytest.raises(InputError, match=r"folders \(deer, fox\).* run `mmrtad detect photo"):
         read_labels(tmp_path)
     (tmp_path / "fox/1.txt").write_text("0 .5 .5 .1 .1")
     with pytest.raises(InputError, match="YOLO label files, but no"):

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mmrtad.errors import InputError
+from mmrtad.inference.photo.files import detector_files
+from mmrtad.structures.ready_models import is_public_detector
 
 if TYPE_CHECKING:
     from mmrtad.inference.backends.base import ExportBackend
@@ -28,7 +30,9 @@ def is_exported(path: Path) -> bool:
 
 
 def model_parts(path: Path) -> list[Path]:
-    """The files that make up a model: OpenVINO's has two."""
+    """The files that make up a model: OpenVINO's has two, and a public detector three."""
+    if is_public_detector(path):
+        return detector_files(path)
     return [path, path.with_suffix(".bin")] if path.suffix.lower() == ".xml" else [path]
 
 

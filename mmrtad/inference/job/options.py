@@ -12,7 +12,7 @@ from mmrtad.utils.options import COUNT, PATH, AnyPath, AnyPaths, Flag
 class DetectOptions(TileOptions):
     """What `detect` looks at, and what it writes."""
 
-    model: Annotated[AnyPath, Flag(MODEL, "a .pth, .onnx or .xml file, or trap")]
+    model: Annotated[AnyPath, Flag(MODEL, "a .pth, .onnx or .xml file, trap or photo")]
     inputs: Annotated[AnyPaths, Flag(PATH, "pictures, videos or folders", "INPUT", many=True)]
     _: KW_ONLY
     out: Annotated[AnyPath, Flag(PATH, ".json (MegaDetector's) or .csv", "FILE")]

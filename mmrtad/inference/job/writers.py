@@ -39,6 +39,8 @@ def megadetector_json(
         "typical_detection_threshold": metadata.threshold,
         "conservative_detection_threshold": metadata.empty_threshold,
     }
+    if metadata.doubtful_threshold is not None:
+        thresholds["doubtful_detection_threshold"] = metadata.doubtful_threshold
     info = {
         "format_version": "1.6",
         "detector": model_name,
@@ -90,7 +92,8 @@ def _for_review(record: Record, metadata: ModelMetadata) -> list[Animal]:
         best = record.animals[0] if record.animals else whole
         if not record.animals or best.score < metadata.empty_threshold:
             return [best._replace(unrounded=metadata.empty_threshold)]
-    count = max(_LEAST_BOXES, len(record.confident(metadata.threshold)))
+    listed = record.confident(metadata.doubtful_threshold or metadata.threshold)
+    count = max(_LEAST_BOXES, len(listed))
     return record.confident(metadata.empty_threshold)[:count] or record.animals[:1]
 
 

@@ -20,7 +20,7 @@ _RATE = Kind(float, "from 0.1 to 1000", "N", lambda x: 0.1 <= x <= 1000)
 class WatchOptions(RuntimeOptions):
     """What `watch` looks at, and when it says that an animal came or went."""
 
-    model: Annotated[AnyPath, Flag(MODEL, "a .pth, .onnx or .xml file, or trap")]
+    model: Annotated[AnyPath, Flag(MODEL, "a .pth, .onnx or .xml file, trap or photo")]
     source: Annotated[AnyPath, Flag(_SOURCE, "rtsp://..., a webcam's number, or a video file")] = (
         field(repr=False)
     )

@@ -30,6 +30,7 @@ FORMAT = "MegaDetector results"
 # For a file that states no thresholds of its own.
 _CONFIDENT = 0.5
 _DOUBTFUL = 0.4  # times that: from here up, a box is neither an object nor background
+_WHOLE_IMAGE = [0, 0, 1, 1]  # what `detect` lists for an unsure file in which it found nothing
 _NO_SPECIES = re.compile(r"animal|mammal|.* (class|order|family|species)")  # a classifier's
 
 
@@ -46,6 +47,7 @@ class Thresholds(NamedTuple):
     confident: float
     doubtful: float
     classified: float
+    usable: float  # for a label; `photo` calls a file empty only far below that
 
 
 def thresholds_of(results: dict) -> Thresholds:
@@ -54,7 +56,8 @@ def thresholds_of(results: dict) -> Thresholds:
     confident = float(stated.get("typical_detection_threshold", _CONFIDENT))
     doubtful = float(stated.get("conservative_detection_threshold", confident * _DOUBTFUL))
     classified = float(stated.get("typical_classification_threshold", _CONFIDENT))
-    return Thresholds(confident, min(doubtful, confident), classified)
+    usable = float(stated.get("doubtful_detection_threshold", 0))
+    return Thresholds(confident, min(doubtful, confident), classified, min(usable, confident))
 
 
 def _stated(results: dict) -> dict:
@@ -92,7 +95,8 @@ class _Reader:
         self.images = results["images"]
         self.categories = results["detection_categories"]
         self.classifications = results.get("classification_categories") or {}
-        self.confident, self.doubtful, self.classified = thresholds_of(results)
+        self.confident, self.doubtful, self.classified, self.usable = thresholds_of(results)
+        self.doubtful = max(self.doubtful, self.usable)
         self.sorted = SortedFolder(raw.source.parent, results) if is_sorted(results) else None
         # `detect` stores each file's best box, however faint, for a person's tag to confirm.
         version = _stated(results).get("mmrtad_version", "0.2.0")
@@ -204,7 +208,7 @@ class _Reader:
         )
 
     def _confirmed_box(self, image: dict, tags: Tags | None) -> dict | None:
-        """The best box of the kind that a person saw in the image, whatever its score."""
+        """The best box of the kind that a person saw in the image, however doubtful."""
         if not (self.keeps_best_boxes and self.by_person and tags and tags.species):
             return None
         if tags.species[0] in (EMPTY, UNKNOWN):
@@ -214,6 +218,8 @@ class _Reader:
             found
             for found in image["detections"]
             if self.kind_of(self.categories.get(str(found["category"]), "")) == kind
+            and found["bbox"] != _WHOLE_IMAGE
+            and float(found["conf"]) >= self.usable
         ]
         return max(boxes, key=lambda found: float(found["conf"]), default=None)
 

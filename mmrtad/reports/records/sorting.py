@@ -145,6 +145,8 @@ class Sorter:
             "typical_detection_threshold": thresholds.confident,
             "conservative_detection_threshold": thresholds.doubtful,
         }
+        if thresholds.usable:
+            stated["doubtful_detection_threshold"] = thresholds.usable
         info = {"format_version": "1.6", "detector": self.results.model}
         content = {
             "info": info | {"detector_metadata": stated, SPECIES_KEY: self.folder.species},

@@ -66,7 +66,7 @@ def judge(results: Results, files: Sequence[File], tags: Mapping[File, Tags]) ->
 
 
 def _judge_burst(results: Results, burst: Sequence[File], tags: Mapping[File, Tags]) -> None:
-    boxes, (confident, doubtful, _) = results.boxes, results.thresholds
+    boxes, (confident, doubtful, *_) = results.boxes, results.thresholds
     by_model = []
     tagged: set[str] = set()
     for file in burst:

@@ -1,0 +1,1 @@
+"""`photo`: public COCO detectors from Hugging Face, which find animals without training."""

@@ -43,6 +43,7 @@ def _history_statistic(owner: object, name: str) -> object:
 def load_plain(path: Path) -> Any:
     """A checkpoint's tensors and plain data."""
     if torch.__version__ >= "2.6":
+        allow_mmengine_checkpoints()  # again: each load by OneDL's MMEngine withdraws them
         return torch.load(path, map_location="cpu", weights_only=True)
     return load_without_objects(path)
 

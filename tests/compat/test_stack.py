@@ -3,6 +3,8 @@ import torch
 from helpers import python
 from mmengine.logging import HistoryBuffer
 
+from mmrtad.compat.checkpoints import load_plain
+
 
 @pytest.mark.parametrize(
     "imports",
@@ -60,6 +62,9 @@ def test_mmengine_checkpoints_load_but_getattr_reaches_nothing_else(tmp_path):
 
     torch.save({"log": HistoryBuffer([1.0, 3.0], [1, 1])}, tmp_path / "stock.pth")
     assert torch.load(tmp_path / "stock.pth", weights_only=True)["log"].mean() == 2
+    with torch.serialization.safe_globals([HistoryBuffer]):  # as in OneDL's MMEngine
+        pass
+    assert load_plain(tmp_path / "stock.pth")["log"].mean() == 2
     torch.save(Payload(), tmp_path / "other.pth")
     with pytest.raises(RuntimeError, match="not allowed"):
         torch.load(tmp_path / "other.pth", weights_only=True)

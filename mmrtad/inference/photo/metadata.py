@@ -30,7 +30,7 @@ class PhotoMetadata(ModelMetadata):
     size: int = 448
     threshold: float = 0.5
     nms_iou: float = 0.8  # it makes few duplicates, and a herd's animals overlap
-    empty_threshold: float = 0.01
+    empty_threshold: float = 0.001  # at 0.01 it calls animals in camera traps empty
 
     @property
     def doubtful_threshold(self) -> float:

@@ -88,7 +88,8 @@ def _build(settings: dict, weights: dict[str, Tensor]) -> tuple[Any, set[str]]:
     config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
     if backbone := getattr(config, "backbone_config", None):
         backbone.use_pretrained_backbone = False  # the file has those weights too
-    model, report = transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING[type(config)].from_pretrained(
+    kind: Any = transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING[type(config)]
+    model, report = kind.from_pretrained(
         None,
         config=config,
         state_dict=weights,

@@ -27,6 +27,7 @@ COMPONENT_MODULES = (
     "engine.distributed",
     "engine.ema",
     "engine.loop",
+    "engine.muon",
     "engine.precision",
     "engine.progress",
     "engine.schedule",

@@ -8,3 +8,4 @@ model = dict(
     bbox_head=dict(in_channels=32, feat_channels=32),
 )
 optim_wrapper = dict(optimizer=dict(lr=0.008))
+fit_cfg = dict(short_run=None, max_ap_loss=None)

@@ -24,6 +24,12 @@ from mmrtad.models.box_batch import IGNORED, BoxBatch
 from mmrtad.structures.corruptions import CORRUPTIONS, corrupt_in_place
 from mmrtad.structures.letterbox import PAD_VALUE
 
+PAPER_AUGMENTATION: dict[str, Any] = {
+    "mosaic_scale": (0.5, 2.0),
+    "jitter_scale": (0.1, 2.0),
+    "mixup_prob": 0.5,
+    "focus_prob": 0.0,
+}
 _GREY = np.full((3, 3), 1 / 3)
 _ABOUT_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
 
@@ -47,15 +53,15 @@ class BatchAugmenter(DetDataPreprocessor):
 
     def __init__(
         self,
-        mosaic_scale: Sequence[float] = (0.5, 2.0),
-        jitter_scale: Sequence[float] = (0.1, 2.0),
-        mixup_prob: float = 0.5,
+        mosaic_scale: Sequence[float] = PAPER_AUGMENTATION["mosaic_scale"],
+        jitter_scale: Sequence[float] = PAPER_AUGMENTATION["jitter_scale"],
+        mixup_prob: float = PAPER_AUGMENTATION["mixup_prob"],
         hue: float = 10.0,
         saturation: float = 0.3,
         value: float = 30.0,
         pool_size: int = 40,
         corrupt_prob: float = 0.0,
-        focus_prob: float = 0.0,
+        focus_prob: float = PAPER_AUGMENTATION["focus_prob"],
         **normalisation: Any,
     ) -> None:
         super().__init__(**normalisation)

@@ -158,7 +158,12 @@ class Predictor:
     ) -> Detections:
         if scores.shape[1] != len(self.metadata.classes) or np.isnan(scores.sum()):
             raise InputError("The model is damaged: it does not give a score for each class.")
-        postprocess = PostProcessor(self.floor, self.metadata.nms_iou, confident=self.confident)
+        postprocess = PostProcessor(
+            self.floor,
+            self.metadata.nms_iou,
+            confident=self.confident,
+            box_voting=self.metadata.box_voting,
+        )
         detections = postprocess(boxes, scores, letterbox.factors, letterbox.original)
         lacking = [0] if self.metadata.context and not has_context(pixels) else []
         return replace(detections, names=self.metadata.classes, without_context=lacking)

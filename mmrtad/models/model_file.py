@@ -32,6 +32,7 @@ _ALLOWED_TYPES = frozenset(
         "LSKNet",
         "TimmBackbone",
         "LeanPAN",
+        "BottleneckPAN",
         "CSPNeXt",
         "CSPDarknet",
         "ScalableDarknet",

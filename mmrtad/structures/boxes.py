@@ -3,6 +3,7 @@
 import numpy as np
 
 _BLOCK = 64
+VOTING_SCORE, _VOTING_IOU = 0.5, 0.6  # of the best score, and with its box: where votes begin
 
 
 def box_areas(boxes: np.ndarray) -> np.ndarray:
@@ -42,3 +43,23 @@ def suppress(boxes: np.ndarray, groups: np.ndarray, max_iou: float, limit: int) 
         if len(kept) >= limit:
             break
     return np.array(kept[:limit], int)
+
+
+def vote(boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The boxes of the rows `kept`, each averaged with its group's boxes that nearly match it.
+
+    A vote's weight falls to zero at both limits, so a slightly different score moves no box far.
+    The boxes are sorted best first.
+    """
+    voted, areas = boxes[kept], box_areas(boxes)
+    for start in range(0, len(kept), _BLOCK):
+        rows = kept[start : start + _BLOCK]
+        voters = slice((scores > VOTING_SCORE * scores[rows[-1]]).sum())
+        shared = intersection_areas(boxes[rows], boxes[voters])
+        weights = np.maximum(shared / (areas[rows, None] + areas[voters] - shared) - _VOTING_IOU, 0)
+        weights *= np.maximum(scores[voters] - VOTING_SCORE * scores[rows, None], 0)
+        weights *= groups[rows, None] == groups[voters]
+        totals = weights.sum(axis=1, keepdims=True)
+        block = voted[start : start + _BLOCK]
+        np.divide(weights @ boxes[voters], totals, out=block, where=totals > 0)
+    return voted

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from mmrtad.errors import InputError
-from mmrtad.structures.boxes import suppress
+from mmrtad.structures.boxes import VOTING_SCORE, suppress, vote
 from mmrtad.structures.drawing import draw_marks, scored_mark
 from mmrtad.structures.letterbox import Letterbox
 from mmrtad.utils.files import atomic_file
@@ -99,6 +99,7 @@ class PostProcessor:
         candidates: How many (prior, class) pairs go into NMS.
         limit: How many come out.
         confident: Detections from this score exceed both caps, so that a flock is counted whole.
+        box_voting: Each box is averaged with those that NMS drops for it.
     """
 
     min_score: float
@@ -106,6 +107,7 @@ class PostProcessor:
     candidates: int = 1000
     limit: int = 100
     confident: float = math.inf
+    box_voting: bool = False
 
     def __call__(
         self, boxes: np.ndarray, scores: np.ndarray, factors: np.ndarray, size: Sequence[int]
@@ -119,7 +121,7 @@ class PostProcessor:
             size: The original image's width and height.
         """
         flat = scores.ravel()
-        cells = np.flatnonzero(flat >= self.min_score)
+        cells = np.flatnonzero(flat >= self.min_score * (VOTING_SCORE if self.box_voting else 1))
         count = self._room(flat[cells], self.candidates, _MAX_CANDIDATES)
         if len(cells) > count:
             cells = np.sort(cells[np.argpartition(-flat[cells], count)[:count]])
@@ -127,9 +129,14 @@ class PostProcessor:
         priors, labels = np.divmod(cells, scores.shape[1])
         boxes = np.clip(boxes[priors] / factors, 0, [*size, *size]).astype(np.float32)
         detections = Detections.of_image(boxes, flat[cells], labels)
-        detections = detections[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]
+        voters = detections[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]
+        detections = voters[: int((voters.scores >= self.min_score).sum())]
         limit = self._room(detections.scores, self.limit, MAX_DETECTIONS)
-        detections = detections[suppress(detections.boxes, detections.labels, self.nms_iou, limit)]
+        kept = suppress(detections.boxes, detections.labels, self.nms_iou, limit)
+        detections = detections[kept]
+        if self.box_voting:
+            boxes = vote(voters.boxes, voters.scores, voters.labels, kept)
+            detections = replace(detections, boxes=np.minimum(boxes, np.float32([*size, *size])))
         return detections[: self._room(detections.scores, self.limit, MAX_DETECTIONS)]
 
     def _room(self, scores: np.ndarray, usual: int, most: int) -> int:

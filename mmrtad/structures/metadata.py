@@ -43,6 +43,7 @@ class ModelMetadata:
             `trained_on_empty`, it is None for a model from before 0.3.
         known_splits: `train` or `val`, by the fingerprint of each image that it has seen.
         context: Whether it takes neighbouring frames as well.
+        box_voting: Whether its boxes are averaged with those that NMS drops for them.
     """
 
     classes: tuple[str, ...]
@@ -54,6 +55,7 @@ class ModelMetadata:
     trained_on_empty: bool | None = None
     known_splits: Mapping[bytes, str] = field(default_factory=dict, repr=False)
     context: bool = False
+    box_voting: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "empty_threshold", min(self.empty_threshold, self.threshold))
@@ -108,12 +110,13 @@ class ModelMetadata:
     def from_model_file(cls, content: dict, path: Path) -> "ModelMetadata":
         """Take it from the content of the model file `path`."""
         try:
-            nms = (content["architecture"].get("test_cfg") or {}).get("nms", {})
+            test_cfg = content["architecture"].get("test_cfg") or {}
             size = content["preprocessing"]["size"] or DEFAULT_SIZE
             fields = content | {
                 "classes": content["meta"]["dataset_meta"]["classes"],
                 "size": max(2, math.ceil(size / STRIDE)) * STRIDE,
-                "nms_iou": nms.get("iou_threshold", DEFAULT_NMS_IOU),
+                "nms_iou": test_cfg.get("nms", {}).get("iou_threshold", DEFAULT_NMS_IOU),
+                "box_voting": test_cfg.get("box_voting"),
                 "context": content["architecture"].get("context"),
             }
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -141,6 +144,7 @@ class ModelMetadata:
             trained_on_empty=fields.get("trained_on_empty"),
             known_splits=known_splits_of(fields),
             context=bool(fields.get("context")),
+            box_voting=bool(fields.get("box_voting")),
         )
 
 

@@ -34,6 +34,8 @@ def check_options(options: FitOptions) -> None:
     """Refuse options that contradict each other, or that need another."""
     if options.keep and options.speedup:
         raise InputError("Give --keep or --speedup, not both.")
+    if options.epochs and options.minutes:
+        raise InputError("Give --epochs or --minutes, not both.")
     if options.weights and options.init:
         raise InputError("Give --weights or --init, not both.")
     if options.unlabelled and not options.pretrain_epochs:

@@ -160,7 +160,7 @@ def _rows(
         stages = [(entry.name, sum(epochs), ".")]
         if len(epochs) > 1 and not entry.is_sweep:
             pruned = f"{entry.name}, pruned to {run['keep']:g}"
-            stages = [(entry.name, epochs[0], "train"), (pruned, sum(epochs), ".")]
+            stages = [(entry.name, epochs[0], "train"), (pruned, sum(epochs), "finetune")]
         for name, count, part in stages:
             start = metrics.get("start", "scratch")
             rows.append(

@@ -37,6 +37,7 @@ from mmrtad.training.run_folder import RUN_FILE, claim, earlier_run, is_finished
 from mmrtad.training.run_of_0_2 import is_of_0_2, upgrade_record
 from mmrtad.training.runner import build_runner, start
 from mmrtad.training.summary import FitResult, write_summary
+from mmrtad.training.timetable import fit_to_time
 from mmrtad.utils.files import write_atomically, write_json
 
 logger = logging.getLogger(__name__)
@@ -52,6 +53,7 @@ class Run:
     record: dict
     earlier: dict
     may_shrink: bool  # its batch, which the user did not give
+    may_undo_pruning: bool  # likewise
 
 
 @isolated()
@@ -63,7 +65,7 @@ def fit(options: FitOptions) -> FitResult:
     labels = read_labels(options.data, options)
     labels = split_for_run(labels, options.out, splits_known_to(options.init, options))
     logger.info(summarise(labels))
-    run = prepare(options, labels, device)
+    run = prepare(options, labels, device, is_timed=True)
     if not run.earlier:  # a run that an earlier release let begin may end
         check_options_are_used(options, run.plan)
         if options.init is not None:
@@ -71,10 +73,16 @@ def fit(options: FitOptions) -> FitResult:
     return execute(run)
 
 
-def prepare(given: FitOptions, labels: LabelSet, device: torch.device) -> Run:
-    """Plan and check a run on labels that are split. It writes nothing, in case it refuses."""
-    recipe, earlier = load_recipe(given), earlier_run(given.out)
-    options = as_first_planned(given, earlier)
+def prepare(
+    given: FitOptions, labels: LabelSet, device: torch.device, is_timed: bool = False
+) -> Run:
+    """Plan and check a run on labels that are split. It writes nothing, in case it refuses.
+
+    Args:
+        is_timed: Without `--epochs`, a new run's length follows the device too.
+    """
+    recipe, earlier = load_recipe(given, labels), earlier_run(given.out)
+    options = as_first_planned(given, earlier, recipe)
     if options.speedup is not None and options.keep is None:
         options = replace(options, keep=_measure_keep(recipe, options))
     plan = plan_phases(recipe, options, labels, device)
@@ -85,7 +93,15 @@ def prepare(given: FitOptions, labels: LabelSet, device: torch.device) -> Run:
     check_plan(plan)
     logger.info(_describe_context(plan))
     logger.info(f"Training on {describe_device(device)}, in batches of {plan.options.batch}.")
-    return Run(plan, record, earlier, may_shrink=given.batch is None)
+    if is_timed and not (earlier or given.epochs):
+        plan = fit_to_time(
+            plan,
+            lambda epochs: plan_phases(recipe, replace(options, epochs=epochs), labels, device),
+            may_choose=not recipe.train_cfg.max_epochs,
+        )
+        record = describe_run(plan, given)
+    is_unasked = not (given.keep or given.speedup)
+    return Run(plan, record, earlier, may_shrink=given.batch is None, may_undo_pruning=is_unasked)
 
 
 def _describe_context(plan: Plan) -> str:
@@ -125,7 +141,7 @@ def execute(run: Run) -> FitResult:
             while not _run_phase(plan, phase):
                 plan = _with_half_the_batch(plan, run)
         if is_main_process() and not keeps_summary:
-            verdict = write_summary(plan)
+            verdict = write_summary(plan, run.may_undo_pruning)
         barrier()
     metrics = load_json(out / "metrics.json")
     return FitResult(out / "model.pth", out / "report.html", metrics, *verdict)

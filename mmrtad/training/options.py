@@ -27,6 +27,7 @@ from mmrtad.utils.options import (
 )
 
 _FACTOR = Kind(float, "a factor above 1, such as 1.5", "X", lambda x: 1 < x <= 100)
+_MINUTES = Kind(float, "a number above 0, such as 30", "M", lambda x: 0 < x <= 1e6)
 _ForgetClasses = Annotated[bool, Flag(SWITCH, "drop the model's classes that the data lacks")]
 
 
@@ -36,7 +37,7 @@ class RunOptions(LabelOptions):
 
     data: Data
     out: Annotated[AnyPath, Flag(PATH, "where the run is kept", "DIR")]
-    size: Annotated[int | None, Flag(SIZE, "default: 640, or a starting model's")] = None
+    size: Annotated[int | None, Flag(SIZE, "default: by the boxes, or a model's own")] = None
     batch: Annotated[int | None, Flag(COUNT, "for each device (default: what fits, up to 24)")] = (
         None
     )
@@ -53,7 +54,7 @@ class ScheduleOptions(RunOptions):
     context: Annotated[
         str, Flag(one_of("auto", "on", "off"), "use neighbouring frames; auto: for fixed cameras")
     ] = "auto"
-    epochs: Annotated[int | None, Flag(COUNT, "default: the config's, or by the set's size")] = None
+    epochs: Annotated[int | None, Flag(COUNT, "default: the config's, or chosen")] = None
     keep: Annotated[float | None, Flag(FRACTION, "of the MACs; 1 does not prune")] = None
     finetune_epochs: Annotated[int | None, Flag(COUNT, "default: a third of --epochs")] = None
 
@@ -66,6 +67,7 @@ class FitOptions(ScheduleOptions):
         str | None,
         Flag(TEXT, f"{', '.join(MODELS)} or a file (default: {DEFAULT_MODEL})", "NAME_OR_CONFIG"),
     ] = None
+    minutes: Annotated[float | None, Flag(_MINUTES, "choose --epochs to take this long")] = None
     speedup: Annotated[float | None, Flag(_FACTOR, "prune until X times as fast on this CPU")] = (
         None
     )
@@ -86,7 +88,6 @@ class FitOptions(ScheduleOptions):
     checkpoint: Path | None = None  # an `init` that stock mmdet saved
     # For sweeps: a run whose training this one shares, and a length for the pruning phase.
     # With a length, `keep=1` is a control that goes through all phases and loses no channel.
-    # As in the paper, a sweep fine-tunes without a teacher, unless its config sets one's weights.
     trained: Path | None = None
     pruning_steps: int | None = None
 

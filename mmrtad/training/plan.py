@@ -23,6 +23,7 @@ from mmrtad.training.configs import set_size
 from mmrtad.training.model_zoo import DEFAULT_MODEL
 from mmrtad.training.options import FitOptions
 from mmrtad.training.published import coco_checkpoint, follow_checkpoint
+from mmrtad.training.short_runs import ease_recipe
 
 _CPU_BATCH_BYTES = 5_100_000_000
 _GPU_MEMORY_FRACTION = 0.9  # of what is free; the rest is for cuDNN and fragments
@@ -55,6 +56,9 @@ def plan_phases(
     _validate_at_reduced_size(cfg)
     _set_weights(cfg, options)
     _set_context(cfg, options, labels)
+    if cfg.fit_cfg.short_run and not cfg.model.get("context"):  # which has a recipe of its own
+        assert options.epochs is not None
+        ease_recipe(cfg, options.epochs * _steps_per_epoch(cfg, options, labels))
     if cfg.fit_cfg.kmeans_anchors and not cfg.get("load_from"):
         _set_anchors(cfg, options, labels)
     if options.corrupt:
@@ -72,9 +76,7 @@ def plan_phases(
         _start_from_model(cfg)
         phases["prune"] = _pruning_phase(cfg, options, labels)
         can_teach = stands_alone(cfg.model) and cfg.model.get("neck")
-        weights, is_sweep = cfg.fit_cfg.distillation, options.pruning_steps is not None
-        wants_teacher = bool(weights) if is_sweep else weights is not None
-        is_taught = options.teacher or (can_teach and wants_teacher)
+        is_taught = options.teacher or (can_teach and cfg.fit_cfg.distillation)
         phases["finetune"] = _training_phase(cfg, options.finetune_epochs, labels, bool(is_taught))
     return Plan(options, labels, device, phases)
 
@@ -93,6 +95,12 @@ def total_batch(options: FitOptions, labels: LabelSet) -> int:
 def pruning_steps(recipe: Config, keep: float) -> int:
     """The steps that the recipe's pruning needs to reach `keep`."""
     return steps_needed(keep, recipe.fit_cfg.pruning.interval, recipe.fit_cfg.pruning.max_cut)
+
+
+def _steps_per_epoch(cfg: Config, options: FitOptions, labels: LabelSet) -> int:
+    filter_cfg = cfg.train_dataloader.dataset.get("filter_cfg") or {}
+    images = sum(passes_filter(image, filter_cfg) for image in labels.images("train"))
+    return max(1, math.ceil(images / total_batch(options, labels)))
 
 
 def _with_defaults(
@@ -154,7 +162,9 @@ def _set_weights(cfg: Config, options: FitOptions) -> None:
             )
     elif options.weights == "none":
         backbone.pop("init_cfg", None)
-        # A lower rate for the backbone is there to spare pretrained weights.
+        # A lower rate and fixed norms are there to spare pretrained weights.
+        if backbone.get("norm_eval"):
+            backbone.norm_eval = False
         cfg.optim_wrapper.get("paramwise_cfg", {}).get("custom_keys", {}).pop("backbone", None)
     elif options.weights is not None:
         stated = backbone.get("init_cfg") or {}
@@ -181,7 +191,6 @@ def _set_context(cfg: Config, options: FitOptions, labels: LabelSet) -> None:
         **cfg.fit_cfg.context_augmentation,
         **cfg.model.data_preprocessor,
     }
-    cfg.optim_wrapper.optimizer.lr *= cfg.fit_cfg.context_lr_mult
 
 
 def _set_anchors(cfg: Config, options: FitOptions, labels: LabelSet) -> None:
@@ -241,10 +250,7 @@ def _pruning_phase(base: Config, options: FitOptions, labels: LabelSet) -> Confi
     assert options.keep is not None
     cfg = _copy(base)
     steps = options.pruning_steps or pruning_steps(cfg, options.keep)
-    filter_cfg = cfg.train_dataloader.dataset.get("filter_cfg") or {}
-    images = sum(passes_filter(image, filter_cfg) for image in labels.images("train"))
-    steps_per_epoch = max(1, math.ceil(images / total_batch(options, labels)))
-    epochs = max(1, math.ceil(steps / steps_per_epoch))
+    epochs = max(1, math.ceil(steps / _steps_per_epoch(cfg, options, labels)))
     cfg.train_cfg.update(max_epochs=epochs, val_interval=epochs)
     flat = {"flat_share": 1.0, "peak": cfg.fit_cfg.pruning_lr}
     cfg.param_scheduler = [{"type": "FlatCosineLR", "by_epoch": False, **flat}]

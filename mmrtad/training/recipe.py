@@ -1,17 +1,21 @@
 """The config that a `fit` starts from: a whole training recipe, with a full `fit_cfg`."""
 
 import logging
+import math
 import re
 from collections.abc import Mapping
 from copy import deepcopy
 
+import numpy as np
 from mmdet.registry import HOOKS
 from mmengine import Config
 
 from mmrtad.engine.checkpoints import input_size
 from mmrtad.errors import InputError
+from mmrtad.labels.record import LabelSet
 from mmrtad.models.model_file import load_detector
 from mmrtad.pruning.hook import GroupFisherPruningHook
+from mmrtad.structures.boxes import box_areas
 from mmrtad.structures.sizes import DEFAULT_SIZE, STRIDE
 from mmrtad.training.configs import load_config, set_size
 from mmrtad.training.model_zoo import CONFIGS, DEFAULT_MODEL
@@ -33,10 +37,16 @@ _TOP_LEVEL_KEYS = {
     "kmeans_anchors": "kmeans_anchors",
     "bytes_per_pixel": "bytes_per_pixel",
 }
+_SMALLEST_DEFAULT_SIZE = 320
+_SMALL_BOX_PIXELS = 40  # all but a tenth of the boxes should span this
 
 
-def load_recipe(options: FitOptions) -> Config:
-    """The recipe for `--model`, or else for the network of `--init`, at the run's input size."""
+def load_recipe(options: FitOptions, labels: LabelSet | None = None) -> Config:
+    """The recipe for `--model`, or else for the network of `--init`, at the run's input size.
+
+    Args:
+        labels: They choose the size if nothing else does.
+    """
     if options.model is None and options.init is not None:
         _, content = load_detector(options.init)
         cfg = _around(content["architecture"])
@@ -53,20 +63,56 @@ def load_recipe(options: FitOptions) -> Config:
             cfg = _around(cfg.model)
             cfg.load_from = load_from
         size = input_size(cfg)
+        is_open = size == DEFAULT_SIZE and not _states(cfg, "(input_)?size") and _is_batched(cfg)
+        if is_open and labels is not None and not options.size:
+            size = size_for(labels)
     set_size(cfg, options.size or size or DEFAULT_SIZE)
     cfg.model.bbox_head.num_classes = None  # the training loop takes it from the data
-    if not _states_epochs(cfg):
+    if not _states(cfg, "max_epochs"):
         cfg.train_cfg.max_epochs = None  # the plan chooses them by the data's size
     complete_fit_cfg(cfg)
+    _leave_stated_settings(cfg)
     _move_pruning_hook(cfg)
     _keep_own_records(cfg)
     return cfg
 
 
-def _states_epochs(cfg: Config) -> bool:
-    """Whether `max_epochs` is set by any file but the base recipe, which has the paper's."""
-    base = (CONFIGS / "_base_" / "rtad_recipe.py").read_text(encoding="utf-8")
-    return re.search(r"""max_epochs["']?\s*[=:]""", cfg.text.replace(base, "")) is not None
+def size_for(labels: LabelSet) -> int:
+    """The input size at which small boxes are still clear. It enlarges no typical image."""
+    images = labels.images("train")
+    sides = [
+        np.sqrt(box_areas(image.boxes[~image.ignored])) / max(image.width, image.height)
+        for image in images
+        if image.has_objects
+    ]
+    if not sides:
+        return DEFAULT_SIZE
+    wanted = _SMALL_BOX_PIXELS / np.quantile(np.concatenate(sides), 0.1)
+    typical = np.median([max(image.width, image.height) for image in images])
+    size = min(max(wanted, _SMALLEST_DEFAULT_SIZE), typical, DEFAULT_SIZE)
+    return STRIDE * max(2, math.ceil(size / STRIDE))
+
+
+def _is_batched(cfg: Config) -> bool:
+    return cfg.train_dataloader.dataset.type == "CachedLabelDataset"
+
+
+def _states(cfg: Config, key: str) -> bool:
+    """Whether any file sets a key, but the bases that hold the paper's values."""
+    text = cfg.text
+    for name in ("rtad_recipe.py", "rtad_batched_augmentation.py", "fit_defaults.py"):
+        text = text.replace((CONFIGS / "_base_" / name).read_text(encoding="utf-8"), "")
+    return re.search(rf"""\b{key}["']?\s*[=:]""", text) is not None
+
+
+def _leave_stated_settings(cfg: Config) -> None:
+    """A short run eases only what is still the paper's, and only under batched augmentation."""
+    short = cfg.fit_cfg.short_run if _is_batched(cfg) else None
+    if short and _states(cfg, "lr"):
+        short.pop("lr_mult", None)
+    if short and _states(cfg, "switch"):
+        short.pop("final_share", None)
+    cfg.fit_cfg.short_run = short
 
 
 def _move_pruning_hook(cfg: Config) -> None:

@@ -19,8 +19,11 @@ logger = logging.getLogger(__name__)
 _SCHEDULE = ("size", "epochs", "keep", "finetune_epochs")
 
 
-def as_first_planned(options: FitOptions, earlier: dict) -> FitOptions:
+def as_first_planned(options: FitOptions, earlier: dict, recipe: Config) -> FitOptions:
     """The options with what the earlier attempt measured or chose for its machine."""
+    is_timed = options.minutes or not (options.epochs or recipe.train_cfg.max_epochs)
+    if is_timed and "given" in earlier and "epochs" not in earlier["given"]:
+        options = replace(options, epochs=earlier["epochs"])
     if options.speedup is not None and earlier.get("speedup") == options.speedup:
         options = replace(options, keep=earlier["keep"])
     return replace(options, batch=earlier.get("batch") or options.batch)

@@ -1,5 +1,6 @@
 """What a finished `fit` leaves: the final model, its figures and the report."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from mmrtad.structures.metadata import ModelMetadata
 from mmrtad.training.plan import Plan
 from mmrtad.training.run_data import validation_set
 from mmrtad.utils.files import write_atomically, write_json
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,21 @@ class FitResult:
     @property
     def ap(self) -> float:
         """The final model's AP on the validation split, from 0 to 100."""
-        return self.metrics["phases"][-1]["ap"]
+        by_name = {phase["name"]: phase for phase in self.metrics["phases"]}
+        return by_name.get(self.metrics.get("kept"), self.metrics["phases"][-1])["ap"]
+
+
+def _better_phase(plan: Plan, phases: list[dict]) -> str:
+    """The last phase, or `train` if pruning cost more than the config allows."""
+    allowed = plan.phases["train"].get("fit_cfg", {}).get("max_ap_loss")
+    loss = phases[0]["ap"] - phases[-1]["ap"]
+    if allowed is None or loss <= allowed:
+        return phases[-1]["name"]
+    logger.info(
+        f"Pruning cost {loss:.1f} AP on this data, so model.pth is the unpruned model."
+        f" The faster one is {plan.options.out / phases[-1]['name'] / 'model.pth'}."
+    )
+    return phases[0]["name"]
 
 
 def _load_own_model(path: Path) -> PrunableDetector:
@@ -81,7 +98,7 @@ def _start(plan: Plan) -> str:
     return "pretrained" if isinstance(stated, dict) and "checkpoint" in stated else "scratch"
 
 
-def write_summary(plan: Plan) -> tuple[Outcomes, tuple[str, ...]]:
+def write_summary(plan: Plan, may_undo_pruning: bool) -> tuple[Outcomes, tuple[str, ...]]:
     """Write `model.pth`, `metrics.json` and `report.html`, and return the outcomes and caveats."""
     out, size, labels = plan.options.out, plan.options.size, plan.labels
     assert size is not None
@@ -95,8 +112,9 @@ def write_summary(plan: Plan) -> tuple[Outcomes, tuple[str, ...]]:
         "classes": classes,
         "start": _start(plan),
         "phases": phases,
+        "kept": _better_phase(plan, phases) if may_undo_pruning else phases[-1]["name"],
     }
-    last = out / phases[-1]["name"]
+    last = out / metrics["kept"]
     if pretraining is not None:
         metrics["pretraining"] = _effort(pretraining)
     if plan.options.speedup is not None:

@@ -1,5 +1,7 @@
 """Options and configs, to the phases' configs. Nothing here trains."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from helpers import PAPER, STOCK, TINY, derived_config, tiny_fit
@@ -30,11 +32,11 @@ def planned(drawn, tmp_path):
 def test_default_phases(planned, tmp_path):
     train, prune, finetune = planned("rtad-fast", size=64, batch=6).values()
     assert [default_epochs(n) for n in (32, 1000, 4000, 10**6)] == [300, 200, 100, 20]
-    # 15 cuts of 2%, each after 4 steps, at 6 steps an epoch
+    # 20 cuts of 2%, each after 3 steps, at 6 steps an epoch
     assert [cfg.train_cfg.max_epochs for cfg in (train, prune, finetune)] == [300, 10, 100]
-    assert train.optim_wrapper.optimizer.lr == pytest.approx(0.004 / 2)
+    assert train.optim_wrapper.optimizer.lr == pytest.approx(0.0085 / 2)
     (hook,) = prune.custom_hooks
-    assert (hook.keep, hook.normalise, hook.size) == (0.7, "macs", 64)
+    assert (hook.keep, hook.normalise, hook.size) == (0.6, "macs", 64)
     assert prune.param_scheduler[0].peak == 0.05 and prune.default_hooks.switch.final_share == 1
     assert ["ema" in cfg.default_hooks for cfg in (train, prune, finetune)] == [True, False, True]
     assert finetune.load_from == str(tmp_path / "out/prune/model.pth")
@@ -51,8 +53,8 @@ def test_papers_pruning_config_has_no_weight_average():
 def test_a_configs_pruning_and_distillation_take_effect(planned, where):
     phases = planned("rtad-fast", where(pruning=dict(max_cut=0.1), distillation=dict(features=3)))
     (pruning,), (teaching,) = (phases[name].custom_hooks for name in ("prune", "finetune"))
-    assert (pruning.max_cut, pruning.interval, teaching.features) == (0.1, 4, 3)
-    assert not planned(changes=where(distillation=None))["finetune"].get("custom_hooks")
+    assert (pruning.max_cut, pruning.interval, teaching.features) == (0.1, 3, 3)
+    assert not planned()["finetune"].get("custom_hooks")
 
 
 def test_a_misspelt_setting_is_refused(planned):
@@ -94,9 +96,7 @@ def test_a_configs_epochs_are_the_default(planned, monkeypatch, stated, flag, ep
 def test_a_configs_pruning_hook_runs_in_the_pruning_phase_alone(planned):
     hooks = [dict(type="GroupFisherPruningHook", keep=0.8, interval=3)]
     train, prune, finetune = planned(changes=dict(custom_hooks=hooks)).values()
-    assert not train.custom_hooks and [h.type for h in finetune.custom_hooks] == [
-        "DistillationHook"
-    ]
+    assert not train.custom_hooks and not finetune.custom_hooks
     assert [(hook.keep, hook.interval) for hook in prune.custom_hooks] == [(0.8, 3)]
 
 
@@ -124,3 +124,42 @@ def test_a_setting_that_cannot_take_effect_is_refused(
     with pytest.raises(InputError, match=message):
         tiny_fit(drawn, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_short_run_is_eased_and_one_as_long_as_the_papers_is_not(planned):
+    def recipe(epochs):  # at one step an epoch
+        cfg = planned("rtad", size=64, batch=32, epochs=epochs)["train"]
+        own, lr = cfg.model.data_preprocessor, cfg.optim_wrapper.optimizer.lr
+        share = cfg.default_hooks.switch.final_share
+        return [*own.jitter_scale, own.mixup_prob, share, lr / (0.004 * (32 / 24) ** 0.5)]
+
+    assert recipe(900) == pytest.approx([0.6, 1.3, 0, 1 / 3, 0.6], abs=1e-3)
+    assert recipe(11_456) == pytest.approx([0.35, 1.65, 0.25, 0.2, 0.8], abs=1e-3)
+    assert recipe(87_500) == pytest.approx([0.1, 2.0, 0.5, 20 / 300, 1], abs=1e-3)
+
+
+def test_a_short_run_keeps_what_a_config_states(planned):
+    changes = dict(
+        model=dict(data_preprocessor=dict(mixup_prob=0.5)),
+        optim_wrapper=dict(optimizer=dict(lr=0.004)),
+        default_hooks=dict(switch=dict(final_share=0.1)),
+    )
+    cfg = planned("rtad", changes, size=64, batch=24, epochs=2)["train"]
+    assert cfg.model.data_preprocessor.mixup_prob == 0.5
+    assert (cfg.optim_wrapper.optimizer.lr, cfg.default_hooks.switch.final_share) == (0.004, 0.1)
+    paper = planned(PAPER, size=64, batch=24, epochs=2)["train"]
+    assert paper.optim_wrapper.optimizer.lr == 0.004
+    assert paper.default_hooks.switch.final_share == 20 / 300
+
+
+@pytest.mark.parametrize(
+    ("side", "box", "size"), [(4000, 2000, 320), (4000, 400, 416), (4000, 40, 640), (500, 5, 512)]
+)
+def test_the_size_follows_the_boxes(drawn, side, box, size):
+    labels = read_labels(drawn)
+    for image in labels.images("train"):
+        image.width, image.height, image.boxes[:] = side, side // 2, [0, 0, box, box]
+    options = FitOptions(data=drawn, out="unused")
+    assert input_size(load_recipe(options, labels)) == size
+    assert input_size(load_recipe(replace(options, model="yolov3_416_voc.py"), labels)) == 416
+    assert input_size(load_recipe(replace(options, model=PAPER), labels)) == 640

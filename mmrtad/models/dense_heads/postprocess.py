@@ -22,6 +22,7 @@ def select_detections(
         test_cfg["nms"]["iou_threshold"],
         candidates,
         test_cfg.get("max_per_img", 100),
+        box_voting=test_cfg.get("box_voting", False),
     )
     if scores.device.type != "cpu" and candidates < scores.shape[1]:
         # Only these priors can hold a candidate, so the others need not leave the device.

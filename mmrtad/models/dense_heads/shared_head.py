@@ -86,8 +86,8 @@ class SharedHead(BaseModule):
         loss_cls: Ours, or one of mmdet's that takes logits and soft targets.
         loss_bbox: Ours, or one of mmdet's IoU losses. Only ours never wait for a GPU.
         train_cfg: `assigner`: ours, or mmdet's `DynamicSoftLabelAssigner`.
-        test_cfg: `score_thr`, `nms_pre` (for an image, not a level), `nms.iou_threshold`
-            and `max_per_img`.
+        test_cfg: `score_thr`, `nms_pre` (for an image, not a level), `nms.iou_threshold`,
+            `max_per_img` and `box_voting`.
         rtmdet_options: The stock head's other keys, so that a config need change only `type`.
     """
 

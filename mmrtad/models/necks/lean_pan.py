@@ -8,12 +8,13 @@ from mmdet.registry import MODELS
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
-_NORM = {"type": "BN"}
+NORM = {"type": "BN"}
 
 
-def _separable(width: int, kernel_size: int, stride: int = 1) -> nn.Module:
+def separable_conv(width: int, kernel_size: int, stride: int = 1) -> nn.Module:
+    """A depthwise conv and a 1 x 1, each with its norm."""
     return DepthwiseSeparableConvModule(
-        width, width, kernel_size, stride, kernel_size // 2, norm_cfg=_NORM, dw_act_cfg=None
+        width, width, kernel_size, stride, kernel_size // 2, norm_cfg=NORM, dw_act_cfg=None
     )
 
 
@@ -28,11 +29,10 @@ class LeanPAN(BaseModule):
     def __init__(self, in_channels: Sequence[int], out_channels: int = 64) -> None:
         super().__init__()
         self.laterals = nn.ModuleList(
-            ConvModule(width, out_channels, 1, norm_cfg=_NORM, act_cfg=None)
-            for width in in_channels
+            ConvModule(width, out_channels, 1, norm_cfg=NORM, act_cfg=None) for width in in_channels
         )
-        self.mixers = nn.ModuleList(_separable(out_channels, 5) for _ in in_channels[1:])
-        self.descents = nn.ModuleList(_separable(out_channels, 3, 2) for _ in in_channels[1:])
+        self.mixers = nn.ModuleList(separable_conv(out_channels, 5) for _ in in_channels[1:])
+        self.descents = nn.ModuleList(separable_conv(out_channels, 3, 2) for _ in in_channels[1:])
 
     def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, ...]:
         levels = [lateral(x) for lateral, x in zip(self.laterals, features, strict=True)]

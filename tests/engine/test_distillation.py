@@ -3,7 +3,16 @@ import json
 import pytest
 import timm
 import torch
-from helpers import TINY, build, make_runner, random_model_file, tiny_config, tiny_fit, weights
+from helpers import (
+    TINY,
+    build,
+    derived_config,
+    make_runner,
+    random_model_file,
+    tiny_config,
+    tiny_fit,
+    weights,
+)
 from label_files import save_image
 from mmengine import Config
 from safetensors.torch import save_file
@@ -61,9 +70,11 @@ def test_a_model_has_nothing_to_learn_from_itself_and_much_from_another(fitted, 
         assert own[name] < 0.02 and other[name] > 0.2
 
 
-def test_fine_tuning_is_taught_by_the_unpruned_model(fitted):
-    (hook,) = Config.fromfile(fitted / "finetune/config.py").custom_hooks
-    assert (hook.type, hook.teacher) == ("DistillationHook", str(fitted / "train/model.pth"))
+def test_a_config_can_have_the_unpruned_model_teach(drawn, tmp_path):
+    settings = dict(distillation=dict(features=1.0), pruning=dict(interval=1))
+    tiny_fit(drawn, tmp_path / "out", model=derived_config(tmp_path, TINY, **settings), keep=0.9)
+    (hook,) = Config.fromfile(tmp_path / "out/finetune/config.py").custom_hooks
+    assert (hook.type, hook.teacher) == ("DistillationHook", str(tmp_path / "out/train/model.pth"))
 
 
 def test_teacher_with_other_classes_is_refused_before_training(drawn, tmp_path):

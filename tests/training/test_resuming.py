@@ -46,7 +46,7 @@ def attempt(drawn, tmp_path, monkeypatch):
     ("changes", "message"),
     [
         (dict(pruning=dict(normalise="macs")), "prune phase: .*normalise memory, not macs"),
-        (dict(distillation=None), "custom_hooks in the finetune phase"),
+        (dict(distillation=dict(features=1.0)), "custom_hooks in the finetune phase"),
         (dict(custom_hooks=[dict(type="EmptyCacheHook")]), "None, not EmptyCacheHook"),
         (dict(default_hooks=dict(switch=dict(final_share=0.5))), "final_share"),
         (

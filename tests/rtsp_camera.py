@@ -60,7 +60,7 @@ def write_clip(path, images, key_interval=5, **options):
         stream = video.add_stream("h264", RATE, options)
         for number, image in enumerate(images):
             if not number:
-                stream.height, stream.width = image.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = image.shape[:2]
             video.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
         video.mux(stream.encode())
     return path

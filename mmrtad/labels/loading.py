@@ -1,7 +1,6 @@
 """Loading label files, with limits, and with errors that name the file."""
 
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mmrtad.errors import InputError
+from mmrtad.utils.ranks import cores
 from mmrtad.utils.text import MAX_SET_BYTES, MAX_SMALL_BYTES, load_text
 
 _WORTH_PROCESSES = 10_000
@@ -75,7 +75,7 @@ def fields_of(path: Path, format_name: str) -> Iterator[None]:
 
 def map_files(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`map`, over several processes where there are enough files to repay starting them."""
-    workers = min(os.cpu_count() or 1, _MAX_PROCESSES)
+    workers = min(cores(), _MAX_PROCESSES)
     if len(items) < _WORTH_PROCESSES or workers == 1 or current_process().daemon:
         return [function(item) for item in items]
     pool = ProcessPoolExecutor(workers)

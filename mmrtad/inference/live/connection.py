@@ -90,7 +90,7 @@ class Connection:
         except (av.HTTPUnauthorizedError, av.HTTPForbiddenError):
             self._end(Outage("it refused the user name or the password", is_login_refused=True))
         except av.FFmpegError as error:
-            self._end(Outage(error.strerror))
+            self._end(Outage(str(error.strerror)))
         except VideoError as error:
             self._end(Outage(str(error)))
         except Exception as error:

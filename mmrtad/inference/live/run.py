@@ -58,7 +58,7 @@ class Watch(Iterator[Event]):
 
 class _Watcher:
     def __init__(self, options: WatchOptions) -> None:
-        source, interval = parse_source(options.source), 1 / options.fps if options.fps else 0
+        source, interval = parse_source(str(options.source)), 1 / options.fps if options.fps else 0
         self._is_file = isinstance(source, Path)
         if not isinstance(source, Path):
             self._name = source.name

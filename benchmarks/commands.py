@@ -58,9 +58,10 @@ def jobs(args: argparse.Namespace) -> dict[str, list[str]]:
 def time_jobs(lines: dict[str, list[str]], folder: str, count: int) -> None:
     quiet = os.environ | {"YOLO_OFFLINE": "true", "CI": "true"}
     for name, line in lines.items():
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), sum(os.times()[2:4])
         done = subprocess.run(line, cwd=folder, env=quiet, capture_output=True, text=True)
-        print(f"{count:6} pictures {time.perf_counter() - start:6.1f} s  {name}", flush=True)
+        seconds, cpu = time.perf_counter() - start, sum(os.times()[2:4]) - cpu_start
+        print(f"{count:6} pictures {seconds:6.1f} s ({cpu:5.1f} s of CPU)  {name}", flush=True)
         if done.returncode:
             print(f"failed:\n{done.stderr[-1000:]}")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from mmrtad.labels.options import Data, LabelOptions
 from mmrtad.structures.sizes import DEFAULT_SIZE, SIZE
-from mmrtad.utils.files import atomic_file, check_output, contains, write_atomically
+from mmrtad.utils.files import check_output, contains, write_atomically, write_image
 from mmrtad.utils.options import PATH, SWITCH, AnyPath, Flag, takes
 
 if TYPE_CHECKING:
@@ -66,10 +66,8 @@ def _write_sheet(labels: "LabelSet", path: Path) -> None:
 
     exif = Image.Exif()
     exif[ExifTags.Base.Software] = _SHEET_MARK
-    sheet = contact_sheet(labels)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_file(path) as file:
-        sheet.save(file, "PNG" if path.suffix.lower() == ".png" else "JPEG", exif=exif)
+    kind = "PNG" if path.suffix.lower() == ".png" else "JPEG"
+    write_image(path, contact_sheet(labels), kind, exif=exif)
 
 
 check = takes(CheckOptions)(_check)

@@ -6,8 +6,9 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from mmrtad.errors import InputError
 
@@ -58,6 +59,14 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
     """Write a file that appears only once it is whole."""
     with atomic_file(path) as file:
         file.write(content)
+
+
+def write_image(path: Path, image: Any, kind: str, **options: Any) -> None:
+    """Write a Pillow image atomically, and make its folder."""
+    encoded = BytesIO()  # given a file, Pillow does not notice a short write
+    image.save(encoded, kind, **options)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, encoded.getbuffer())
 
 
 def write_json(path: Path, value: object) -> None:

@@ -9,6 +9,7 @@ import pytest
 from helpers import python
 from PIL import Image
 
+from mmrtad.utils.files import write_image
 from mmrtad.utils.images import READ_ERRORS, inspect_image, read_image, read_scaled
 
 RANDOM = np.random.default_rng(0)
@@ -141,3 +142,15 @@ def test_importing_leaves_the_warning_filters_alone():
         "import warnings, numpy, PIL.Image; before = list(warnings.filters);"
         "import mmrtad.utils.images; assert warnings.filters == before",
     )
+
+
+def test_a_full_disk_leaves_no_part_of_an_image(tmp_path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (700, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"a\.jpg"):
+            write_image(tmp_path / "a.jpg", Image.effect_noise((64, 64), 50), "JPEG")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())

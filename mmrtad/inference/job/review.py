@@ -18,7 +18,7 @@ from mmrtad.structures.drawing import draw_marks, scored_mark
 from mmrtad.structures.letterbox import Letterbox
 from mmrtad.structures.metadata import ModelMetadata
 from mmrtad.utils.capture import exif_with_time
-from mmrtad.utils.files import OUTPUT_MARKER, atomic_file
+from mmrtad.utils.files import OUTPUT_MARKER, write_image
 from mmrtad.utils.images import READ_ERRORS, is_image, read_image, why_unreadable
 
 _ANNOTATED_SIDE = 1280
@@ -56,11 +56,9 @@ def folder_name(species: str) -> str:
 
 
 def _save(image: Image.Image, path: Path, taken: str | None) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     kind = Image.registered_extensions()[path.suffix.lower()]
     quality = {} if kind == "TIFF" else {"quality": 90}
-    with atomic_file(path) as file:
-        image.save(file, kind, exif=exif_with_time(taken), **quality)
+    write_image(path, image, kind, exif=exif_with_time(taken), **quality)
 
 
 def _remove(folder: Path, name: str) -> None:

@@ -5,12 +5,11 @@ import logging
 import os
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from io import BytesIO
 from pathlib import Path
 
 from mmrtad.errors import InputError
 from mmrtad.structures.detections import Detections
-from mmrtad.utils.files import check_output, write_atomically
+from mmrtad.utils.files import check_output, write_image
 
 _TYPES = ("started", "connected", "arrived", "left", "disconnected", "stopped")
 _LINE_STARTS = tuple(f'{{"type": "{name}", "time": '.encode() for name in _TYPES)
@@ -74,10 +73,7 @@ class EventLog:
         path = self._path.with_suffix(".snapshots") / name
         try:
             if not path.exists():  # one frame may serve several lines
-                path.parent.mkdir(parents=True, exist_ok=True)
-                jpeg = BytesIO()  # given a file, Pillow does not notice a short write
-                event.detections.load_image().save(jpeg, "JPEG", quality=90)
-                write_atomically(path, jpeg.getbuffer())
+                write_image(path, event.detections.load_image(), "JPEG", quality=90)
         except OSError as error:
             logger.warning(f"{path} could not be saved: {error.strerror}.")
             return event

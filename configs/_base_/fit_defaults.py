@@ -4,6 +4,7 @@ fit_cfg = dict(
     pruning=dict(normalise="memory", interval=10, max_cut=0.02),  # GroupFisherPruningHook's options
     max_ap_loss=0.5,  # past this, unasked pruning is undone; None never undoes it
     pruning_lr=0.05,  # the pruning phase's, as a fraction of the peak: where training ended
+    finetuning_lr=1.0,  # the peak in fine-tuning, as a fraction of that in training
     distillation=dict(),  # with any of DistillationHook's weights, the unpruned model teaches
     pretraining_size=256,  # at most; the teacher's time grows faster than the pixels
     pretrained_lr_mult=0.25,  # the backbone's after that; at the full rate it would be undone

@@ -24,4 +24,6 @@ optim_wrapper = dict(
     paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.06), predictors=dict(muon=False))),
 )
 
-fit_cfg = dict(keep=0.6, pruning=dict(normalise="macs", interval=3), bytes_per_pixel=1000)
+fit_cfg = dict(
+    keep=0.8, pruning=dict(normalise="macs", interval=4), finetuning_lr=0.3, bytes_per_pixel=1000
+)

@@ -78,6 +78,7 @@ def plan_phases(
         can_teach = stands_alone(cfg.model) and cfg.model.get("neck")
         is_taught = options.teacher or (can_teach and cfg.fit_cfg.distillation)
         phases["finetune"] = _training_phase(cfg, options.finetune_epochs, labels, bool(is_taught))
+        phases["finetune"].optim_wrapper.optimizer.lr *= cfg.fit_cfg.finetuning_lr
     return Plan(options, labels, device, phases)
 
 

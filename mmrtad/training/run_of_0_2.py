@@ -38,7 +38,7 @@ def upgrade_record(earlier: dict, recipe: Config, plan: Plan) -> dict:
             recipe.model.update({part: saved.model.get(part) for part in _NETWORK})
             recipe.optim_wrapper, recipe.auto_scale_lr = saved.optim_wrapper, saved.auto_scale_lr
         recipe.fit_cfg.kmeans_anchors = False  # it has them
-    recipe.fit_cfg.update(short_run=None, max_ap_loss=None)
+    recipe.fit_cfg.update(short_run=None, max_ap_loss=None, finetuning_lr=1.0)
     if not earlier["pruning_steps"]:  # outside a sweep, it always fine-tuned with a teacher
         recipe.fit_cfg.distillation = recipe.fit_cfg.distillation or {"features": 1.0}
     phases = plan_phases(recipe, options, plan.labels, plan.device).phases

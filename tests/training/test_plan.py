@@ -32,11 +32,12 @@ def planned(drawn, tmp_path):
 def test_default_phases(planned, tmp_path):
     train, prune, finetune = planned("rtad-fast", size=64, batch=6).values()
     assert [default_epochs(n) for n in (32, 1000, 4000, 10**6)] == [300, 200, 100, 20]
-    # 20 cuts of 2%, each after 3 steps, at 6 steps an epoch
-    assert [cfg.train_cfg.max_epochs for cfg in (train, prune, finetune)] == [300, 10, 100]
+    # 10 cuts of 2%, each after 4 steps, at 6 steps an epoch
+    assert [cfg.train_cfg.max_epochs for cfg in (train, prune, finetune)] == [300, 7, 100]
     assert train.optim_wrapper.optimizer.lr == pytest.approx(0.0085 / 2)
+    assert finetune.optim_wrapper.optimizer.lr == pytest.approx(0.3 * 0.0085 / 2)
     (hook,) = prune.custom_hooks
-    assert (hook.keep, hook.normalise, hook.size) == (0.6, "macs", 64)
+    assert (hook.keep, hook.normalise, hook.size) == (0.8, "macs", 64)
     assert prune.param_scheduler[0].peak == 0.05 and prune.default_hooks.switch.final_share == 1
     assert ["ema" in cfg.default_hooks for cfg in (train, prune, finetune)] == [True, False, True]
     assert finetune.load_from == str(tmp_path / "out/prune/model.pth")
@@ -53,7 +54,7 @@ def test_papers_pruning_config_has_no_weight_average():
 def test_a_configs_pruning_and_distillation_take_effect(planned, where):
     phases = planned("rtad-fast", where(pruning=dict(max_cut=0.1), distillation=dict(features=3)))
     (pruning,), (teaching,) = (phases[name].custom_hooks for name in ("prune", "finetune"))
-    assert (pruning.max_cut, pruning.interval, teaching.features) == (0.1, 3, 3)
+    assert (pruning.max_cut, pruning.interval, teaching.features) == (0.1, 4, 3)
     assert not planned()["finetune"].get("custom_hooks")
 
 

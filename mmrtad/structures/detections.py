@@ -136,7 +136,7 @@ class PostProcessor:
         detections = detections[kept]
         if self.box_voting:
             boxes = vote(voters.boxes, voters.scores, voters.labels, kept)
-            detections = replace(detections, boxes=np.minimum(boxes, np.float32([*size, *size])))
+            detections = replace(detections, boxes=np.minimum(boxes, np.tile(size, 2), dtype="f4"))
         return detections[: self._room(detections.scores, self.limit, MAX_DETECTIONS)]
 
     def _room(self, scores: np.ndarray, usual: int, most: int) -> int:

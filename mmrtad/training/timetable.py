@@ -105,7 +105,6 @@ def fit_to_time(plan: Plan, with_epochs: Callable[[int], Plan], may_choose: bool
     def epochs_within(minutes: float, most: int) -> int:
         return bisect_right(range(1, most + 1), minutes, key=lambda n: pace.minutes(with_epochs(n)))
 
-    assert plan.options.epochs is not None
     if budget := plan.options.minutes:
         if not (epochs := epochs_within(budget, _MOST_EPOCHS)):
             raise InputError(
@@ -114,6 +113,7 @@ def fit_to_time(plan: Plan, with_epochs: Callable[[int], Plan], may_choose: bool
             )
         plan = with_epochs(epochs)
     elif may_choose:
+        assert plan.options.epochs is not None
         epochs = epochs_within(_DEFAULT_MINUTES, plan.options.epochs)
         plan = with_epochs(max(epochs, _FEWEST_DEFAULT_EPOCHS))
     logger.info(

@@ -64,7 +64,7 @@ def fit(options: FitOptions) -> FitResult:
     device = start(options.device)
     labels = read_labels(options.data, options)
     labels = split_for_run(labels, options.out, splits_known_to(options.init, options))
-    logger.info(summarise(labels))
+    logger.info(summarise(labels, options.size))
     run = prepare(options, labels, device, is_timed=True)
     if not run.earlier:  # a run that an earlier release let begin may end
         check_options_are_used(options, run.plan)

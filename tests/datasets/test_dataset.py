@@ -125,6 +125,6 @@ def test_eval_in_groups_scores_as_one_picture_at_a_time(fitted, drawn, tmp_path,
         Image.open(path).crop((0, 0, image["width"], 150)).save(path)
     (data / "val.json").write_text(json.dumps(content))
     grouped = evaluate(fitted / "model.pth", data=data, size=128, backend="torch").figures
-    monkeypatch.setattr("mmrtad.inference.scoring._MAX_GROUP", 1)
+    monkeypatch.setattr("mmrtad.inference.predictor._MAX_GROUP", 1)
     alone = evaluate(fitted / "model.pth", data=data, size=128, backend="torch").figures
     assert grouped["ap"] == pytest.approx(alone["ap"], abs=0.05) and alone["ap"] > 1

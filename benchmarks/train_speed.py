@@ -141,9 +141,8 @@ def time_ultralytics(args: argparse.Namespace, model: str) -> dict:
     yolo.add_callback("on_train_batch_end", lambda _: steps.append(time.perf_counter()))
     yolo.add_callback("on_train_epoch_end", epoch_ended)
     device = None if args.device == "auto" else args.device
-    settings = dict(
-        imgsz=args.size, batch=args.batch, epochs=60, cache="ram", val=False, plots=False
-    )
+    settings = dict(imgsz=args.size, batch=args.batch, epochs=60, cache="ram")
+    settings |= dict.fromkeys(("val", "plots", "save"), False)
     try:
         yolo.train(
             data=str(args.out / "yolo/data.yaml"), project=str(args.out), device=device, **settings

@@ -133,7 +133,9 @@ class BatchAugmenter(DetDataPreprocessor):
 
     def _upload(self, values: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(values.astype("f4") if values.dtype.kind == "f" else values)
-        return tensor.to(self.device, non_blocking=self.device.type == "cuda")
+        if self.device.type == "cuda":  # from pageable memory, the copy would wait for the GPU
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
 
     def _admit(self, pixels: Tensor, tiles: Sequence[Tile]) -> np.ndarray:
         """Put a batch in the pool in place of the oldest images, and return its slots."""

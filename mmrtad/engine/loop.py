@@ -19,6 +19,7 @@ from mmrtad.datasets.cached_dataset import CachedLabelDataset
 from mmrtad.engine.classes import fit_head_to_data
 from mmrtad.engine.compiled_loss import CompiledLoss
 from mmrtad.engine.distillation import TeachingHook
+from mmrtad.engine.graphed_step import GraphedStep, obstacle_to_graphs
 from mmrtad.engine.schedule import FlatCosineLR, refuse_unused_augmentation
 from mmrtad.errors import TrainingDivergedError
 from mmrtad.models.losses.extensible import with_extensible_loss
@@ -35,6 +36,7 @@ class RTADTrainLoop(EpochBasedTrainLoop):
     Args:
         read_every: On a GPU, the steps between copies of the losses to the host. Hooks see
             the mean of the latest such run of steps.
+        cuda_graphs: On a GPU, replay each step as a CUDA graph, where that changes nothing.
         compile: The options of `CompiledLoss`, to use it. Pruning and distilling stay eager.
     """
 
@@ -43,6 +45,7 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         runner: Runner,
         dataloader: Any,
         read_every: int = 10,
+        cuda_graphs: bool = True,
         compile: dict | None = None,
         **options: Any,
     ) -> None:
@@ -50,8 +53,10 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         model = unwrap_model(runner)
         fit_head_to_data(model, self.dataloader.dataset.metainfo["classes"])
         refuse_unused_augmentation(self.dataloader.dataset, model.data_preprocessor)
-        on_cpu = next(model.parameters()).device.type == "cpu"
-        self.read_every = 1 if on_cpu else read_every
+        device = next(model.parameters()).device
+        self.read_every = 1 if device.type == "cpu" else read_every
+        self.cuda_graphs = cuda_graphs and device.type == "cuda"
+        self._graphed: GraphedStep | None = None
         self.compile_options = compile
         self._unread: list[Tensor] = []
         self._losses: dict[str, float] = {}
@@ -66,6 +71,11 @@ class RTADTrainLoop(EpochBasedTrainLoop):
                 scheduler.seek(self._iter)
         if self.compile_options is not None:
             self._compile(self.compile_options)
+        if self.cuda_graphs:
+            if obstacle := obstacle_to_graphs(self.runner):
+                self.runner.logger.info(f"No CUDA graphs: {obstacle}.")
+            else:
+                self._graphed = GraphedStep(self.runner.model, self.runner.optim_wrapper)
         return super().run()
 
     def _compile(self, options: dict) -> None:
@@ -101,7 +111,10 @@ class RTADTrainLoop(EpochBasedTrainLoop):
     def run_iter(self, idx: int, data_batch: Any) -> None:
         """Take one step, and read the losses if that is due."""
         self.runner.call_hook("before_train_iter", batch_idx=idx, data_batch=data_batch)
-        losses = self.runner.model.train_step(data_batch, optim_wrapper=self.runner.optim_wrapper)
+        if self._graphed:
+            losses = self._graphed(data_batch)
+        else:
+            losses = self.runner.model.train_step(data_batch, self.runner.optim_wrapper)
         self._unread.append(torch.stack([loss.detach().float() for loss in losses.values()]))
         if idx % self.read_every == 0 or idx + 1 == len(self.dataloader):
             self._losses = dict(zip(losses, self._read_losses(), strict=True))

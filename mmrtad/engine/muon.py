@@ -54,16 +54,17 @@ class MuonAdamW(torch.optim.AdamW):
 
     @torch.no_grad()
     def _update(self, weights: list[Any], group: dict) -> None:
-        """One step for weights of one shape."""
-        lr, beta, directions = group["lr"], group["betas"][0], []
+        """One step for weights of one shape. In a CUDA graph, the rate is a tensor."""
+        lr, beta = group["lr"], group["betas"][0]
         for weight in weights:
-            state = self.state[weight]
-            if not state:  # AdamW loads no state that lacks a step
-                state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
-            state["momentum"].mul_(beta).add_(weight.grad)
-            directions.append(weight.grad.add(state["momentum"], alpha=beta).flatten(1))
-        updates = orthogonalise(torch.stack(directions))
-        scale = _ADAM_RMS * max(updates.shape[1:]) ** 0.5
-        for weight, update in zip(weights, updates, strict=True):
-            weight.mul_(1 - lr * group["weight_decay"])
-            weight.add_(update.reshape(weight.shape), alpha=-lr * scale)
+            if not self.state[weight]:  # AdamW loads no state that lacks a step
+                self.state[weight].update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+        momenta = [self.state[weight]["momentum"] for weight in weights]
+        gradients = [weight.grad for weight in weights]
+        torch._foreach_mul_(momenta, beta)
+        torch._foreach_add_(momenta, gradients)
+        directions = torch.stack(torch._foreach_add(gradients, momenta, alpha=beta))
+        updates = orthogonalise(directions.flatten(2))
+        updates *= lr * _ADAM_RMS * max(updates.shape[1:]) ** 0.5
+        torch._foreach_mul_(weights, 1 - lr * group["weight_decay"])
+        torch._foreach_sub_(weights, updates.reshape(directions.shape).unbind())

@@ -185,12 +185,14 @@ def measure(args: argparse.Namespace) -> dict:
         figures = time_runner(stock_config(args, model), args.steps or STOCK_STEPS, args.epochs)
     else:
         cfg = our_config(args, model, "prune" if "prune" in variants else "train")
-        if "graphs" in variants:
-            cfg.train_cfg.compile = dict(mode="reduce-overhead")
+        if "eager" in variants:
+            cfg.train_cfg.cuda_graphs = False
+        if "compile" in variants:
+            cfg.train_cfg.compile = {}
         if "fp16" in variants:
             cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
-        for method in {"plain", "subgrids", "triton"}.intersection(variants):
-            cfg.model.backbone.large_kernels = method
+        if "plain" in variants:
+            cfg.model.backbone.large_kernels = "plain"
         figures = time_runner(cfg, args.steps, args.epochs)
     import torch
 
@@ -209,7 +211,7 @@ def main() -> None:
         "contenders",
         nargs="*",
         default=CONTENDERS,
-        help="stock:MODEL, ultralytics:yolov8s, ours:MODEL[:prune|graphs|fp16|subgrids|triton]",
+        help="stock:MODEL, ultralytics:yolov8s, ours:MODEL[:prune|eager|compile|fp16|plain]",
     )
     parser.add_argument("--size", type=int, default=256)
     parser.add_argument("--batch", type=int, default=16)

@@ -17,15 +17,14 @@ from torch import Tensor
 from mmrtad.compat.runner import unwrap_model
 from mmrtad.datasets.cached_dataset import CachedLabelDataset
 from mmrtad.engine.classes import fit_head_to_data
-from mmrtad.engine.compiled_loss import CompiledLoss
 from mmrtad.engine.distillation import TeachingHook
 from mmrtad.engine.graphed_step import GraphedStep, obstacle_to_graphs
 from mmrtad.engine.schedule import FlatCosineLR, refuse_unused_augmentation
 from mmrtad.errors import TrainingDivergedError
-from mmrtad.models.losses.extensible import with_extensible_loss
 from mmrtad.pruning.hook import GroupFisherPruningHook
 
 _BATCHES_AHEAD = 2
+_MODES_WITH_GRAPHS = ("reduce-overhead", "max-autotune")
 _WATCHERS = (GroupFisherPruningHook, TeachingHook)  # they hook into the forward pass
 
 
@@ -37,7 +36,8 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         read_every: On a GPU, the steps between copies of the losses to the host. Hooks see
             the mean of the latest such run of steps.
         cuda_graphs: On a GPU, replay each step as a CUDA graph, where that changes nothing.
-        compile: The options of `CompiledLoss`, to use it. Pruning and distilling stay eager.
+        compile: Options for `torch.compile`, to train the backbone through it. Pruning and
+            distilling stay eager.
     """
 
     def __init__(
@@ -82,9 +82,20 @@ class RTADTrainLoop(EpochBasedTrainLoop):
         if any(isinstance(hook, _WATCHERS) for hook in self.runner.hooks):
             self.runner.logger.info("This run prunes or has a teacher, so it is not compiled.")
             return
-        model = with_extensible_loss(unwrap_model(self.runner))
-        compiled = CompiledLoss(model.own_loss, self.dataloader.batch_size, **options)
-        model.replace_loss(compiled, "train_cfg.compile")
+        if options.get("mode") in _MODES_WITH_GRAPHS:
+            self.cuda_graphs = False  # one graph cannot hold another
+        backbone = unwrap_model(self.runner).backbone
+        eager, compiled = (
+            backbone.forward,
+            torch.compile(backbone.forward, dynamic=False, **options),
+        )
+
+        def forward(images: Tensor) -> Any:
+            # Each shape would be compiled anew: an epoch's last batch, and validation's many.
+            is_usual = backbone.training and len(images) == self.dataloader.batch_size
+            return (compiled if is_usual else eager)(images)
+
+        backbone.forward = forward
 
     def run_epoch(self) -> None:
         """Train for one epoch, seeded by its number: a resumed run repeats an unbroken one."""

@@ -68,12 +68,6 @@ def test_an_extra_level_from_one_cell_has_fp32_gradients_under_autocast():
     torch.testing.assert_close(neck.fpn_convs[1].conv.weight.grad, expected)
 
 
-@KERNELS
-@pytest.mark.parametrize("sides", [(64, 64), (13, 7)])
-def test_subgrids_have_a_plain_convs_gradients(kernel, sides):
-    assert_matches_plain_conv("subgrids", kernel, (2, 16, *sides), torch.float32)
-
-
 @pytest.mark.parametrize(("kernel", "shape"), [((7, 3), (1, 40, 11, 5)), ((3, 2), (3, 8, 19, 20))])
 def test_triton_kernels_in_the_interpreter(kernel, shape):
     if os.environ.get("TRITON_INTERPRET") != "1":
@@ -85,7 +79,7 @@ def test_triton_kernels_in_the_interpreter(kernel, shape):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @KERNELS
 @DTYPES
-@pytest.mark.parametrize("method", ["subgrids", "triton"])
+@pytest.mark.parametrize("method", ["auto", "triton"])
 @pytest.mark.parametrize("shape", [(4, 32, 160, 160), (3, 72, 20, 14)])
 def test_gpu_methods_have_a_plain_convs_gradients(method, kernel, shape, dtype):
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

@@ -15,7 +15,6 @@ from mmrtad.compat.devices import has_native_bf16, without_tf32
 from mmrtad.deploy.network import PixelNetwork
 from mmrtad.errors import InputError
 from mmrtad.inference.backends.base import Backend
-from mmrtad.models.layers.depthwise import LargeDepthwiseConv
 
 _GPU_BATCH_PIXELS = 32 * 640 * 640
 _MAX_BATCH = 32
@@ -45,9 +44,6 @@ class TorchBackend(Backend):
         self.streams = 1 if device.type == "cpu" else _MAX_BATCH
         if is_fp16:
             network.half()
-            for module in network.modules():
-                if isinstance(module, LargeDepthwiseConv) and module.dilation[0] > 1:
-                    module.method = "subgrids"  # cuDNN has no good kernel for it
         elif half and has_native_bf16(device):
             network.bfloat16()
         self._waiting: list[_Request] = []

@@ -1,7 +1,8 @@
 """Depthwise convs that the stock kernels run badly, and better ways to compute them."""
 
-import math
+import logging
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -10,7 +11,9 @@ from torch import Tensor, nn
 
 from mmrtad.errors import InputError
 
-METHODS = ("auto", "plain", "forward_convs", "subgrids", "triton")
+logger = logging.getLogger(__name__)
+
+METHODS = ("auto", "plain", "forward_convs", "triton")
 
 
 class LargeDepthwiseConv(nn.Conv2d):
@@ -20,9 +23,8 @@ class LargeDepthwiseConv(nn.Conv2d):
     bf16 returns a wrong weight gradient.
 
     Args:
-        method: `forward_convs` does all three passes as fp32 forward convs. `subgrids` runs a
-            dense conv on each interleaved sub-grid. `auto` is the former on a CPU and `plain`
-            elsewhere.
+        method: `forward_convs` does all three passes as fp32 forward convs. `auto` is that on a
+            CPU, `triton` on a GPU where Triton works, and else `plain`.
     """
 
     def __init__(
@@ -37,11 +39,9 @@ class LargeDepthwiseConv(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         method, operands = self.method, (self.weight, self.bias, self.dilation[0])
         if method == "auto":
-            method = "forward_convs" if x.device.type == "cpu" else "plain"
+            method = _best_method(x.device)
         if method == "plain" or torch.jit.is_tracing():
             return super().forward(x)
-        if method == "subgrids":
-            return _on_subgrids(x, *operands)
         if method == "triton":
             # Only some builds of torch have Triton.
             from mmrtad.models.layers import depthwise_triton as kernels
@@ -51,15 +51,25 @@ class LargeDepthwiseConv(nn.Conv2d):
         return _Depthwise.apply(full, *operands, _convolve, _weight_gradient).to(x.dtype)
 
 
-def _on_subgrids(x: Tensor, weight: Tensor, bias: Tensor | None, step: int) -> Tensor:
-    n, c, h, w = x.shape
-    rows, columns = math.ceil(h / step), math.ceil(w / step)
-    x = F.pad(x, (0, -w % step, 0, -h % step)).permute(0, 2, 3, 1)
-    grids = x.reshape(n, rows, step, columns, step, c).permute(0, 2, 4, 1, 3, 5)
-    grids = grids.reshape(-1, rows, columns, c).permute(0, 3, 1, 2)
-    grids = F.conv2d(grids, weight, bias, padding=weight.shape[-1] // 2, groups=c)
-    x = grids.permute(0, 2, 3, 1).reshape(n, step, step, rows, columns, c).permute(0, 3, 1, 4, 2, 5)
-    return x.reshape(n, rows * step, columns * step, c)[:, :h, :w].permute(0, 3, 1, 2)
+@torch.compiler.assume_constant_result
+def _best_method(device: torch.device) -> str:
+    if device.type == "cpu":
+        return "forward_convs"
+    return "triton" if device.type == "cuda" and _runs_triton(device) else "plain"
+
+
+@cache
+def _runs_triton(device: torch.device) -> bool:
+    """Try it: beside the package, it needs a C compiler, Python's headers and a recent card."""
+    try:
+        from mmrtad.models.layers.depthwise_triton import convolve
+
+        one = torch.ones(1, 1, 1, 1, device=device)
+        convolve(one, one, None, 1)
+    except Exception as error:
+        logger.info(f"Triton does not run here ({type(error).__name__}), so LSKNet is slower.")
+        return False
+    return True
 
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 _PIXELS, _CHANNELS = 64, 32  # of one program's tile
 _TILES_PER_SUM = 16
+_SIZES = ["pixels", "height", "width"]  # or Triton would compile again for many a new shape
 
 
 @triton.jit
@@ -30,7 +31,7 @@ def _shifted(
     return tl.load(x + offsets, inside[:, None] & (channel < channels)[None, :], 0.0).to(tl.float32)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=_SIZES)
 def _convolve_kernel(
     x: tl.tensor,
     taps: tl.tensor,
@@ -57,7 +58,7 @@ def _convolve_kernel(
     tl.store(out + offsets, total, (pixel < pixels)[:, None] & (channel < channels)[None, :])
 
 
-@triton.jit
+@triton.jit(do_not_specialize=_SIZES)
 def _weight_gradient_kernel(
     x: tl.tensor,
     gradient: tl.tensor,
@@ -94,7 +95,8 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int) -> T
     out, bias = torch.empty_like(source), weight.new_zeros(c) if bias is None else bias
     grid = (triton.cdiv(n * h * w, _PIXELS), triton.cdiv(c, _CHANNELS))
     shape = (n * h * w, h, w, c, weight.shape[-1], dilation, _PIXELS, _CHANNELS)
-    _convolve_kernel[grid](source, taps, bias, out, *shape)
+    with torch.cuda.device_of(x):  # Triton launches on the current one
+        _convolve_kernel[grid](source, taps, bias, out, *shape)
     return out.permute(0, 3, 1, 2)
 
 

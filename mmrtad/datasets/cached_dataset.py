@@ -72,7 +72,7 @@ class CachedLabelDataset(LabelDataset):
         return pixels, Tile(letterbox.scaled, letterbox.to_input(image.boxes), labels)
 
     def __getitems__(self, indices: Sequence[int]) -> list[tuple[np.ndarray, Tile]]:
-        if all(index in self._cache for index in indices):
+        if self.context is None and all(index in self._cache for index in indices):
             return [self[index] for index in indices]
         with ThreadPoolExecutor(self.threads) as pool:
             return list(pool.map(self.__getitem__, indices))

@@ -1,7 +1,7 @@
 """Measures the GPU claims on one card, in under ten minutes, and writes a table.
 
 Each row runs in a fresh process. One that fails, or that the time does not reach, says so.
-`--device cpu --size 64 --batch 2 --images 4 --minutes 30` rehearses it without a card.
+`--device cpu --size 64 --prediction-size 64 --batch 2 --images 4` rehearses it without a card.
 """
 
 import argparse
@@ -27,15 +27,15 @@ ROWS = (
     ("predict:rtad:fp32:1", None, None),
     ("predict:rtad:half:1", "predict:rtad:fp32:1", 1),
     ("steps", None, None),
-    ("ours:rtad:fp16", "ours:rtad", 1),
-    ("ours:rtad:subgrids", "ours:rtad", 1),
-    ("ours:rtad:triton", "ours:rtad", 1),
-    ("ours:rtad:graphs", "ours:rtad", 1),
+    ("ours:rtad:compile", "stock:rtad", 8),
+    ("ours:rtad:plain", "ours:rtad", None),
+    ("ours:rtad:eager", "ours:rtad", None),
 )
 LEGEND = """
 `stock:` is mmdet's Runner, `ours:` is `fit`, and `ultralytics:` the peer, all training with data
-loading. `predict:MODEL:PRECISION:BATCH` is an untrained network alone. `steps` has each shipped
-model take a training step and predict.
+loading. `compile` adds `torch.compile`; `plain` has no Triton kernels, and `eager` no CUDA graphs.
+`predict:MODEL:PRECISION:BATCH` is an untrained network alone. `steps` has each shipped model take
+a training step and predict.
 """
 
 
@@ -65,7 +65,7 @@ def untrained(name: str):
 def time_prediction(args: argparse.Namespace, name: str, precision: str, batch: str) -> dict:
     import torch
 
-    device, shape = torch.device(args.device), (int(batch), args.size, args.size, 3)
+    device, shape = torch.device(args.device), (int(batch), *[args.prediction_size] * 2, 3)
     pixels = torch.randint(256, shape, dtype=torch.uint8, device=device)
     if name == "yolo26n":
         from ultralytics import YOLO
@@ -118,9 +118,9 @@ def run_row(args: argparse.Namespace, row: str, data: Path, seconds: float) -> d
     with tempfile.TemporaryDirectory() as out:
         command = [args.peer_python if is_peer else sys.executable]
         if row.startswith(("predict", "steps")):
-            command += [__file__]
+            command += [__file__, f"--prediction-size={args.prediction_size}"]
         else:
-            command += [TRAIN_SPEED, data, f"--batch={args.batch}", "--epochs=2"]
+            command += [TRAIN_SPEED, data, f"--batch={args.batch}", "--epochs=6"]
             command += [f"--steps={args.images // args.batch}"] if row.startswith("stock") else []
         if row.startswith("ultralytics"):
             write_yolo_copy(data, Path(out, "yolo"))
@@ -146,7 +146,7 @@ def table_row(name: str, against: str | None, aim: int | None, figures: dict) ->
     cells = [
         f"`{name}`",
         f"{own:.1f}" if own else "",
-        f"{own / other:.2f} x `{against}` (aim: {aim})" if own and other else "",
+        f"{own / other:.2f} x `{against}`" + bool(aim) * f" (aim: {aim})" if own and other else "",
         f"{memory:.1f}" if memory else "",
         figures[name].get("note", "").replace("|", "/"),
     ]
@@ -158,7 +158,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("gpu.md"))
     parser.add_argument("--data", type=Path, help="holds train.json and train/; default: generated")
     parser.add_argument("--images", type=int, default=720, help="how many to generate")
-    parser.add_argument("--size", type=int, default=640)
+    parser.add_argument("--size", type=int, default=448, help="in training")
+    parser.add_argument("--prediction-size", type=int, default=640)
     parser.add_argument("--batch", type=int, default=24)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--minutes", type=float, default=9.5)
@@ -182,7 +183,8 @@ def main() -> None:
 
     device, figures = describe_device(find_device(args.device)), {}
     lines = [
-        f"On {device}, torch {torch.__version__}, at {args.size} px in batches of {args.batch}.",
+        f"On {device}, torch {torch.__version__}, training at {args.size} px in batches of"
+        f" {args.batch}, and predicting at {args.prediction_size} px.",
         LEGEND,
         "| Row | Pictures/s | Ratio | Peak GPU GB | Note |",
         "|---|---|---|---|---|",

@@ -85,7 +85,7 @@ def stock_config(args: argparse.Namespace, model: str):
 
 
 def time_runner(cfg, steps: int | None, epochs: int) -> dict:
-    """Over `steps` after a warm-up, or else over whole epochs, the first of several left out."""
+    """Over `steps` after a warm-up, or else over whole epochs, the first half left out."""
     import torch
     from mmengine.hooks import Hook
 
@@ -102,7 +102,7 @@ def time_runner(cfg, steps: int | None, epochs: int) -> dict:
         images = 0
 
         def before_train_epoch(self, runner):
-            if not steps and runner.epoch == min(1, epochs - 1):
+            if not steps and runner.epoch == epochs // 2:
                 marks["start"], self.images = now(), 0
 
         def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
@@ -148,7 +148,7 @@ def time_ultralytics(args: argparse.Namespace, model: str) -> dict:
             data=str(args.out / "yolo/data.yaml"), project=str(args.out), device=device, **settings
         )
     except Enough:
-        timed = speeds[1:] or speeds
+        timed = speeds[args.epochs // 2 :]
     return {
         "pictures_per_second": sum(timed) / len(timed),
         "seconds_to_first_step": steps[0] - STARTED,
@@ -215,7 +215,7 @@ def main() -> None:
     )
     parser.add_argument("--size", type=int, default=256)
     parser.add_argument("--batch", type=int, default=16)
-    parser.add_argument("--epochs", type=int, default=1, help="of several, the first is not timed")
+    parser.add_argument("--epochs", type=int, default=1, help="the first half is not timed")
     parser.add_argument("--steps", type=int, help="time over this many steps instead")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--peer-python", default=sys.executable, help="one that has Ultralytics")

@@ -61,8 +61,8 @@ class _Graph(NamedTuple):
 class GraphedStep:
     """Does what a model's `train_step` does, with a graph for each shape of batch.
 
-    The first two batches of each image shape run eagerly. If the second waits for the GPU
-    anywhere, which no graph can, so do all later ones.
+    The first batch of each image shape runs eagerly, so that kernels are chosen and the optimiser
+    makes its state. So does the next one; if that waits for the GPU, which no graph can, all do.
     """
 
     def __init__(self, model: Any, optim_wrapper: AutocastOptimWrapper) -> None:
@@ -70,7 +70,7 @@ class GraphedStep:
         self.is_capturable = True
         self._groups = optim_wrapper.optimizer.param_groups
         self._rates = torch.zeros(len(self._groups), device=optim_wrapper.device)
-        self._seen: set[torch.Size] = set()
+        self._is_rehearsed = False
         self._images: dict[torch.Size, Tensor] = {}
         self._graphs: dict[tuple[torch.Size, int], _Graph] = {}
 
@@ -82,11 +82,11 @@ class GraphedStep:
         if not (self.is_capturable and isinstance(ground_truth, BoxBatch)):
             return self._step(images, ground_truth)
         ground_truth = pad_boxes(ground_truth)
-        if images.shape not in self._seen:  # kernels are chosen, and the optimiser makes its state
-            self._seen.add(images.shape)
-            self._graphs.clear()  # or their memory would be needed twice
-            return self._step(images, ground_truth)
         if images.shape not in self._images:
+            self._graphs.clear()  # or their memory would be needed twice
+            self._images[images.shape] = images.contiguous(memory_format=self.model.layout)
+            return self._step(self._images[images.shape], ground_truth)
+        if not self._is_rehearsed:
             return self._rehearse(images, ground_truth)
         key = images.shape, len(ground_truth)
         if key not in self._graphs:
@@ -109,10 +109,9 @@ class GraphedStep:
 
     def _rehearse(self, images: Tensor, ground_truth: BoxBatch) -> dict[str, Tensor]:
         """Step eagerly, and see whether a graph could have done it."""
-        self._graphs.clear()
-        self._images[images.shape] = images.contiguous(memory_format=self.model.layout)
+        self._is_rehearsed = True
         with _waits_for_gpu() as waits:
-            losses = self._step(self._images[images.shape], ground_truth)
+            losses = self._step(self._images[images.shape].copy_(images), ground_truth)
         if waits:
             self.is_capturable = False
             print_log(f"No CUDA graphs: {waits[0]} waits for the GPU.", "current")

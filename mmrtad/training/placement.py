@@ -78,3 +78,5 @@ def _set_loaders(cfg: Config, plan: Plan) -> None:
             loader.update(num_workers=0, persistent_workers=False)
         elif loader.get("num_workers"):
             loader.num_workers = min(_MAX_WORKERS, cores())
+            if name != "train_dataloader":  # forking beside a GPU is slow
+                loader.persistent_workers = True

@@ -62,10 +62,10 @@ def _best_method(device: torch.device) -> str:
 def _runs_triton(device: torch.device) -> bool:
     """Try it: beside the package, it needs a C compiler, Python's headers and a recent card."""
     try:
-        from mmrtad.models.layers.depthwise_triton import convolve
+        from mmrtad.models.layers.depthwise_triton import convolve, weight_gradient
 
         one = torch.ones(1, 1, 1, 1, device=device)
-        convolve(one, one, None, 1)
+        weight_gradient(one, convolve(one, one, None, 1), 1, 1)
     except Exception as error:
         logger.info(f"Triton does not run here ({type(error).__name__}), so LSKNet is slower.")
         return False

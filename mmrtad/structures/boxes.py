@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_BLOCK = 64
+_BLOCK, _VOTING_BLOCK = 64, 128
 VOTING_SCORE, _VOTING_IOU = 0.5, 0.6  # of the best score, and with its box: where votes begin
 
 
@@ -13,8 +13,13 @@ def box_areas(boxes: np.ndarray) -> np.ndarray:
 
 def intersection_areas(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The (A, B) areas that each of A boxes shares with each of B."""
-    width = np.minimum(a[:, 2:3], b[:, 2]) - np.maximum(a[:, 0:1], b[:, 0])
-    height = np.minimum(a[:, 3:4], b[:, 3]) - np.maximum(a[:, 1:2], b[:, 1])
+    return _intersections(a.T[:, :, None], np.ascontiguousarray(b.T))  # so that NumPy vectorises
+
+
+def _intersections(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """For boxes with their coordinates along the first axis."""
+    width = np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])
+    height = np.minimum(a[3], b[3]) - np.maximum(a[1], b[1])
     return np.maximum(width, 0) * np.maximum(height, 0)
 
 
@@ -51,15 +56,22 @@ def vote(boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray, kept: np.nda
     A vote's weight falls to zero at both limits, so a slightly different score moves no box far.
     The boxes are sorted best first.
     """
-    voted, areas = boxes[kept], box_areas(boxes)
-    for start in range(0, len(kept), _BLOCK):
-        rows = kept[start : start + _BLOCK]
-        voters = slice((scores > VOTING_SCORE * scores[rows[-1]]).sum())
-        shared = intersection_areas(boxes[rows], boxes[voters])
-        weights = np.maximum(shared / (areas[rows, None] + areas[voters] - shared) - _VOTING_IOU, 0)
-        weights *= np.maximum(scores[voters] - VOTING_SCORE * scores[rows, None], 0)
-        weights *= groups[rows, None] == groups[voters]
-        totals = weights.sum(axis=1, keepdims=True)
-        block = voted[start : start + _BLOCK]
-        np.divide(weights @ boxes[voters], totals, out=block, where=totals > 0)
+    voted, areas, sides = boxes[kept], box_areas(boxes), np.ascontiguousarray(boxes.T)
+    # Few pairs count. A box that overlaps another by over a half holds that one's centre.
+    x, y = (sides[:2] + sides[2:]) / 2
+    for start in range(0, len(kept), _VOTING_BLOCK):
+        rows = kept[start : start + _VOTING_BLOCK]
+        x1, y1, x2, y2 = sides[:, rows, None]
+        is_near = (x1 < x) & (x < x2) & (y1 < y) & (y < y2) & (groups[rows, None] == groups)
+        places, voters = np.divmod(np.flatnonzero(is_near), len(boxes))
+        own = rows[places]
+        shared = _intersections(sides.take(own, 1), sides.take(voters, 1))
+        weights = np.maximum(shared / (areas[own] + areas[voters] - shared) - _VOTING_IOU, 0)
+        weights *= np.maximum(scores[voters] - VOTING_SCORE * scores[own], 0)
+        totals, *sums = (
+            np.bincount(places, weights * values, len(rows))
+            for values in (1, *sides.take(voters, 1))
+        )
+        block = voted[start : start + _VOTING_BLOCK]
+        np.divide(sums, totals, out=block.T, where=totals > 0)
     return voted

@@ -27,15 +27,15 @@ DISTINCT = 16
 def write_frames(source: Path, root: Path, count: int) -> None:
     """Photographs enlarged to 12 MP, with grain, so that the files are as large as a camera's."""
     labels, grain = read_labels(source), Image.effect_noise(FRAME, 40).convert("RGB")
-    originals = labels.images("train")[:DISTINCT]
+    originals = labels.images("train")[: DISTINCT + 1]  # a copy would be left out of val
     for i, image in enumerate(originals):
         enlarged = Image.open(image.path).convert("RGB").resize(FRAME, Image.Resampling.BICUBIC)
         Image.blend(enlarged, grain, 0.12).save(root / f"{i}.jpg", quality=90)
-    for split, frames in (("train", count), ("val", 2)):
+    for split, sources in (("train", [i % DISTINCT for i in range(count)]), ("val", [DISTINCT])):
         (root / split).mkdir()
-        for i in range(frames):
-            image = originals[i % len(originals)]
-            (root / split / f"{i}.jpg").symlink_to(root / f"{i % len(originals)}.jpg")
+        for i, number in enumerate(sources):
+            image = originals[number]
+            (root / split / f"{i}.jpg").symlink_to(root / f"{number}.jpg")
             corners = image.boxes / ([image.width, image.height] * 2)
             rows = zip(image.labels, corners, strict=True)  # three corners, as a polygon
             text = "".join(f"{c} {a} {b} {x} {b} {x} {y}\n" for c, (a, b, x, y) in rows)

@@ -54,7 +54,6 @@ def vote(boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray, kept: np.nda
     """The boxes of the rows `kept`, each averaged with its group's boxes that nearly match it.
 
     A vote's weight falls to zero at both limits, so a slightly different score moves no box far.
-    The boxes are sorted best first.
     """
     voted, areas, sides = boxes[kept], box_areas(boxes), np.ascontiguousarray(boxes.T)
     # Few pairs count. A box that overlaps another by over a half holds that one's centre.
